@@ -1,0 +1,63 @@
+"""`minidecode train`: an encoder-decoder from your own pairs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("pairs", type=FILE)
+@click.argument("targets", type=FILE, required=False)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    help="The folder to write the model to.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace a model that is already in that folder.")
+@click.option("--columns", nargs=2, metavar="SOURCE TARGET", help="The columns or keys to read.")
+@click.option(
+    "--architecture", type=click.Choice(["classroom", "attention", "latent"]), default="attention"
+)
+@click.option("--width", type=click.IntRange(4, 2048), default=128, help="Size of each state.")
+@click.option(
+    "--vocab-size",
+    type=click.IntRange(260, 65536),
+    help="260 means single bytes.  [default: the smallest that keeps the texts short]",
+)
+@click.option(
+    "--epochs",
+    type=click.IntRange(1, 1000),
+    help="Passes over the pairs.  [default: about 2.5 million tokens' worth]",
+)
+@click.option("--batch-size", type=click.IntRange(1, 4096), default=64)
+@click.option("--learning-rate", type=click.FloatRange(0, 1, min_open=True), default=0.01)
+@click.option("--dropout", type=click.FloatRange(0, 1, max_open=True), default=0.1)
+@click.option("--reversible", is_flag=True, help="Also learn the pairs backwards, which MMI needs.")
+@click.option("--seed", type=click.IntRange(min=0), default=0)
+def train(
+    pairs: Path,
+    targets: Path | None,
+    out: Path,
+    overwrite: bool,
+    columns: tuple[str, str] | None,
+    **settings: Any,
+) -> None:
+    """Train a small RNN encoder-decoder on your own pairs of texts.
+
+    PAIRS is a TSV, CSV or JSON Lines file of sources and targets. Or give two text files, the
+    sources and then the TARGETS, aligned line by line.
+    """
+    from minidecode.training.job import train_on_pairs
+    from minidecode.training.loop import Recipe
+    from minidecode.training.pairs import read_pairs
+
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise FileExistsError(f"{out} is not empty: choose another folder, or pass --overwrite")
+    names = ("batch_size", "learning_rate", "dropout", "seed")
+    recipe = Recipe(**{name: settings.pop(name) for name in names})
+    best = train_on_pairs(read_pairs(pairs, targets, columns), out, recipe, **settings)
+    click.echo(f"Saved {out}, with a validation loss of {best.loss:.3f} nats a token.", err=True)

@@ -1,0 +1,1 @@
+"""Training the encoder-decoders in NumPy. Read in this order: tape, loss, optimiser, loop."""

@@ -1,0 +1,82 @@
+"""Building a tokenizer that does all of an encoder-decoder's text work.
+
+It is byte-level BPE, so any text can be written and read back. It also tidies a prompt's lines,
+and ends it with the begin-of-message token.
+"""
+
+from collections.abc import Sequence
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers.processors import TemplateProcessing
+
+from minidecode.models.rnn.common import BOM
+from minidecode.step import Tokens
+
+SPECIAL = ["<pad>", "<bom>", "<eom>", "<reverse>"]  # in the order of their ids
+NEWLINE_BYTE = "\u010a"  # how byte-level BPE spells "\n"; it takes the next id
+BYTES_ONLY = len(SPECIAL) + 256
+PIECES = r"\n|(?<=\p{L})'\p{L}+| ?[\p{L}\p{M}]+| ?[^\s\p{L}]|\s"  # tokens never span two of these
+CURLY_QUOTES = {"'": "\u2018\u2019", '"': "\u201c\u201d"}
+SHORT_ENOUGH = 24  # mean tokens a text
+
+
+def build_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
+    """A tokenizer of at most `size` tokens, learnt from `texts`."""
+    learner = Tokenizer(models.BPE())
+    whole = "".join(texts)
+    learner.normalizer = normalizers.Sequence(
+        [
+            # A model that never saw curly quotes does better with the straight ones that it did.
+            *(
+                normalizers.Replace(Regex(f"[{curly}]"), straight)
+                for straight, curly in CURLY_QUOTES.items()
+                if straight in whole and not any(quote in whole for quote in curly)
+            ),
+            normalizers.Strip(),
+            # Every line starts with a space, so that its first word is spelt like any other.
+            normalizers.Replace(Regex(r"\s*[\r\n]\s*"), "\n "),
+            normalizers.Prepend(" "),
+        ]
+    )
+    learner.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(PIECES), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        special_tokens=[*SPECIAL, NEWLINE_BYTE],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    learner.train_from_iterator(texts, trainer)
+
+    tokenizer = Tokenizer(learner.model)  # afresh, so that the newline is an ordinary token
+    tokenizer.normalizer, tokenizer.pre_tokenizer = learner.normalizer, learner.pre_tokenizer
+    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.encode_special_tokens = True  # a typed "<eom>" stays text
+    tokenizer.post_processor = TemplateProcessing("$A <bom>", special_tokens=[("<bom>", BOM)])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.ByteLevel(), decoders.Replace(Regex(r"(?:\A|(?<=\n)) "), "")]
+    )
+    return tokenizer
+
+
+def smallest_tokenizer(texts: Sequence[str]) -> Tokenizer:
+    """The smallest tokenizer that keeps `texts` short.
+
+    Spelling tasks need single letters, and sentences need whole words to be quick to learn from.
+    """
+    sample = texts[:: len(texts) // 2000 + 1]
+    for size in (BYTES_ONLY, 500, 1000, 2000):
+        tokenizer = build_tokenizer(texts, size)
+        if sum(map(len, encode_all(tokenizer, sample))) <= SHORT_ENOUGH * len(sample):
+            break
+    return tokenizer
+
+
+def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Tokens]:
+    encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+    return [tuple(encoding.ids) for encoding in encodings]
