@@ -1,0 +1,120 @@
+"""Read safetensors files into float32 arrays."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from minidecode.loading.files import Files
+from minidecode.step import Array
+
+FORMATS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+ALIGNMENT = 16  # floats: one cache line
+
+
+class Tensors:
+    """A checkpoint's tensors. Taking one removes it, so that `finish` can tell what nothing read."""
+
+    def __init__(self, files: Files, to_device: Callable[[Array], Array]) -> None:
+        self.name, self.to_device = files.name, to_device
+        self.entries = _entries(files)
+        # One block holds them all. The system gives a large block large pages, which fill faster
+        # and read faster, and refuses at once if the model cannot fit.
+        size = sum(math.prod(entry["shape"]) + ALIGNMENT for entry in self.entries.values())
+        try:
+            self.free = np.empty(size + ALIGNMENT, np.float32)
+        except MemoryError as error:
+            needed = f"{size * 4 / 2**30:.1f} GiB"
+            raise OSError(
+                f"{self.name} needs {needed} in float32: there is too little memory"
+            ) from error
+
+    def take(self, shapes: Mapping[str, tuple[int, ...]], transpose: bool = False) -> Array:
+        """The named tensors, which must have these shapes, stacked along their first axis."""
+        parts = [self._stored(name, shape) for name, shape in shapes.items()]
+        parts = [part.T if transpose else part for part in parts]
+        start = -self.free.ctypes.data // 4 % ALIGNMENT
+        stop = start + sum(part.size for part in parts)
+        joined, self.free = self.free[start:stop].reshape(-1, *parts[0].shape[1:]), self.free[stop:]
+        for part, target in zip(parts, np.split(joined, np.cumsum([len(part) for part in parts]))):
+            # A transpose goes in bands, so that what it reads stays in the processor's cache.
+            bands = [np.s_[:, i : i + 64] for i in range(0, part.shape[-1], 64)]
+            for band in bands if transpose else [np.s_[:]]:
+                _widen(part[band], target[band])
+        for name in shapes:
+            del self.entries[name]
+        return self.to_device(joined)
+
+    def embeddings(self, name: str, shape: tuple[int, int], tied: bool) -> tuple[Array, Array]:
+        """The input and output embeddings. If they are tied, either may be the one stored."""
+        names = [name, "lm_head.weight"]
+        stored = [name for name in names if name in self.entries]
+        if len(stored) == 2 and tied and np.array_equal(*(self._stored(n, shape) for n in names)):
+            del self.entries[stored.pop()]
+        if len(stored) == 1 and tied:
+            both = self.take({stored[0]: shape})
+            return both, both
+        return self.take({names[0]: shape}), self.take({names[1]: shape})
+
+    def finish(self, harmless: tuple[str, ...]) -> None:
+        """Refuse a tensor that nothing read, unless its name ends as a known buffer's does."""
+        if unread := [name for name in self.entries if not name.endswith(harmless)]:
+            raise ValueError(
+                f"{self.name} has a tensor that config.json does not explain: {unread[0]}"
+            )
+
+    def _stored(self, name: str, shape: tuple[int, ...]) -> Array:
+        if not (entry := self.entries.get(name)):
+            raise ValueError(f"{self.name} lacks the tensor {name}, which config.json calls for")
+        if (found := tuple(entry["shape"])) != shape:
+            raise ValueError(f"{self.name}: {name} is {found}, but config.json calls for {shape}")
+        if entry["dtype"] not in FORMATS:
+            raise ValueError(f"{self.name}: {name} is {entry['dtype']}, not BF16, F16 or F32")
+        return np.memmap(entry["path"], FORMATS[entry["dtype"]], "r", entry["offset"], shape)
+
+
+def _widen(stored: Array, target: Array) -> None:
+    if stored.dtype == np.uint16:  # a BF16 value is the top half of a float32
+        np.left_shift(stored, 16, out=target.view(np.uint32), dtype=np.uint32)
+    else:
+        target[...] = stored
+
+
+def _entries(files: Files) -> dict[str, dict[str, Any]]:
+    if path := files.find("model.safetensors", needed=True):
+        return _header(path)
+    shard_of = files.json("model.safetensors.index.json").get("weight_map")
+    if not isinstance(shard_of, dict):
+        raise FileNotFoundError(
+            f"{files.name} has no model.safetensors, and no index of shards. "
+            "A .bin or .pt file is a pickle, which can run code, so it is never loaded"
+        )
+    for shard in shard_of.values():
+        if not isinstance(shard, str) or Path(shard).name != shard:
+            raise ValueError(f"{files.name}: the shard {shard!r} is not a plain file name")
+    headers = {shard: _header(files.need(shard)) for shard in sorted(set(shard_of.values()))}
+    for name, shard in shard_of.items():
+        if name not in headers[shard]:
+            raise ValueError(f"{files.name}: {shard} lacks {name}, which the index puts there")
+    return {name: headers[shard][name] for name, shard in shard_of.items()}
+
+
+def _header(path: Path) -> dict[str, dict[str, Any]]:
+    """Where each tensor lies. safetensors checks the file, but cannot hand BF16 to NumPy."""
+    with path.open("rb") as file:
+        try:
+            safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+        except SafetensorError as error:
+            if file.read(32).startswith(b"version https://git-lfs"):
+                raise ValueError(f"{path} is a Git LFS pointer: run `git lfs pull`") from error
+            raise ValueError(f"{path} is cut short, or is not safetensors: {error}") from error
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header.pop("__metadata__", None)
+        return {
+            name: entry | {"path": path, "offset": file.tell() + entry["data_offsets"][0]}
+            for name, entry in header.items()
+        }

@@ -1,0 +1,61 @@
+"""Between text and token ids."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from minidecode.step import Tokens
+
+MOST_CHARACTERS = 1_000_000
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    try:
+        tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"{path} is not a tokenizer: {error}") from error
+    tokenizer.no_truncation()  # both can be stored in the file
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
+    """The ids of a text. With `special`, the tokenizer adds its own, such as BOS."""
+    if not isinstance(text, str):
+        raise ValueError(f"expected text, not {type(text).__name__}")
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"the text is too long: the limit is {MOST_CHARACTERS:,} characters")
+    if surrogate := re.search("[\ud800-\udfff]", text):
+        raise ValueError(
+            f"the text is not valid Unicode: it has a lone surrogate at position {surrogate.start()}"
+        )
+    return tuple(tokenizer.encode(text, add_special_tokens=special).ids)
+
+
+def decode(tokenizer: Tokenizer, tokens: Sequence[int], after: Tokens = ()) -> str:
+    """The text that the tokens add to those in `after`.
+
+    Decoded alone, they could lose a leading space, or the start of a character.
+    """
+    before = tokenizer.decode(after[-8:], skip_special_tokens=False) if after else ""
+    whole = tokenizer.decode([*after[-8:], *tokens], skip_special_tokens=False)
+    return whole[len(os.path.commonprefix([before, whole])) :]
+
+
+def is_loose_byte(tokenizer: Tokenizer, token: int) -> bool:
+    """Whether it is a SentencePiece byte. A run of them turns into U+FFFD if any one is invalid."""
+    return bool(re.fullmatch("<0x[0-9A-F]{2}>", tokenizer.id_to_token(token) or ""))
+
+
+def before_stop(text: str, stops: Sequence[str]) -> str:
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
+
+
+def settled(text: str, stops: Sequence[str]) -> str:
+    """The text, less any end that may yet become a stop string or a whole character."""
+    text = text.rstrip("\ufffd")
+    starts = (stop[:n] for stop in stops for n in range(1, len(stop)))
+    return text[: len(text) - max((len(s) for s in starts if text.endswith(s)), default=0)]

@@ -1,0 +1,67 @@
+"""The one idea: a language model maps a prefix to a distribution over the next token.
+
+    p(next token | prefix) = softmax(step([prefix])[0])
+
+A `Step` takes B whole prefixes, of any lengths, and returns (B, V) logits. Row b depends on prefix
+b alone, and -inf means forbidden. Every model here is a step, and a step is all that a decoder
+sees. A KV cache is a memo behind that function: it changes the cost, never the answer.
+
+Shapes in this package use these letters:
+
+    B prefixes      V vocabulary      D model width      H query heads
+    N new tokens    S cache slots     d head width       G key-value heads
+
+An `Array` is NumPy's or, on a GPU, CuPy's. NumPy's functions hand a CuPy array on to CuPy, and
+`like=x` makes a new array wherever `x` lives, so one copy of the code serves both.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Tokens = tuple[int, ...]
+Step = Callable[[Sequence[Tokens]], Array]
+
+
+def shifted(logits: Array) -> Array:
+    """The same distribution with its largest logit at 0, so that exp cannot overflow."""
+    with np.errstate(over="ignore"):  # a gap too wide for a float is rightly -inf
+        return logits - logits.max(axis=-1, keepdims=True)
+
+
+def softmax(logits: Array) -> Array:
+    """p_i = exp(logit_i) / sum_j exp(logit_j)
+
+    >>> softmax(np.array([1000.0, 1000.0, -np.inf]))
+    array([0.5, 0.5, 0. ])
+    """
+    weights = np.exp(shifted(logits))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def log_softmax(logits: Array) -> Array:
+    """log(softmax(logits)), without rounding the small probabilities to 0 on the way."""
+    logits = shifted(logits)
+    return logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+
+
+def logprobs_of(logits: Array, tokens: Sequence[int]) -> list[float]:
+    """The log-probability that each row of the logits (B, V) gives to its own token."""
+    return log_softmax(checked(logits))[np.arange(len(tokens)), np.array(tokens)].tolist()
+
+
+class DeadEnd(ValueError):
+    """No token may come next."""
+
+
+def checked(logits: Array) -> Array:
+    """The logits, if each row is a distribution. Left alone, argmax would pick a NaN."""
+    best = logits.max(axis=-1)
+    if np.isfinite(best).all():
+        return logits
+    if (best < np.inf).all():
+        raise DeadEnd("every token is banned: the model and the settings leave no way to go on")
+    raise ValueError("the logits hold NaN or +inf, so they are not a distribution")
