@@ -1,5 +1,8 @@
 """Tests for samplers, filters, decoders and caches: ours, or your own. See docs/testing.md."""
 
+from minidecode.decoders.hypothesis import Stopping
+from minidecode.testing.contracts import assert_filter_contract, assert_step_contract
+from minidecode.testing.exact import decoder_distribution, sequence_distribution, total_variation
 from minidecode.testing.frequencies import (
     Event,
     Mismatch,
@@ -7,6 +10,23 @@ from minidecode.testing.frequencies import (
     assert_counts_match,
     assert_samples_from,
 )
-from minidecode.testing.toys import ToyModel
+from minidecode.testing.joint import assert_independent, assert_without_replacement
+from minidecode.testing.toys import ToyModel, tiny_model
 
-__all__ = ["Event", "Mismatch", "Report", "ToyModel", "assert_counts_match", "assert_samples_from"]
+__all__ = [
+    "Event",
+    "Mismatch",
+    "Report",
+    "Stopping",
+    "ToyModel",
+    "assert_counts_match",
+    "assert_filter_contract",
+    "assert_independent",
+    "assert_samples_from",
+    "assert_step_contract",
+    "assert_without_replacement",
+    "decoder_distribution",
+    "sequence_distribution",
+    "tiny_model",
+    "total_variation",
+]

@@ -125,14 +125,16 @@ def assert_counts_match(counts: Any, expected: Distribution, *, alpha: float = 1
     return report
 
 
-def probabilities(distribution: Distribution) -> tuple[Sequence[Any], Array]:
+def probabilities(
+    distribution: Distribution, normalise: bool = True
+) -> tuple[Sequence[Any], Array]:
     """The outcomes and their probabilities, if they are a distribution."""
     outcomes, probs = _labelled(distribution, "probabilities")
     if not (probs >= 0).all():
         raise ValueError("a probability is negative or NaN: were they logits?")
     if not abs(probs.sum() - 1) <= 1e-4:
         raise ValueError(f"the probabilities sum to {probs.sum():g}, not 1")
-    return outcomes, probs / probs.sum()
+    return outcomes, probs / probs.sum() if normalise else probs
 
 
 def drawn(draw: Draw, draws: int, seed: int) -> list[Any]:

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import WhitespaceSplit
 
+from minidecode.loading.checkpoint import Checkpoint
+from minidecode.model import Model
+from minidecode.models.layers import Linear, RMSNorm
+from minidecode.models.llama import Block, Llama
 from minidecode.step import Array, Tokens
 
 
@@ -36,3 +43,58 @@ def _logits(toy: ToyModel, prefix: Tokens) -> Array:
     logits = rng.normal(scale=toy.spread, size=toy.vocab_size)
     logits[(rng.random(toy.vocab_size) < toy.forbidden) & (logits < logits.max())] = -np.inf
     return logits
+
+
+def tiny_model(
+    vocab_size: int = 4,
+    seed: int = 0,
+    *,
+    depth: int = 1,
+    kv_heads: int = 2,
+    group: int = 3,
+    head_dim: int = 4,
+    context: int = 64,
+    window: int | None = None,
+) -> Model:
+    """A Llama with random float32 weights, and `group` query heads for each key-value head.
+
+    Its words are "<eos>" (token 0, which is also BOS), "w1", "w2" and so on.
+
+    >>> tiny_model().encode("w2 w1")
+    (2, 1)
+    """
+    rng, width, heads = np.random.default_rng(seed), 16, kv_heads * group
+
+    def linear(outputs: int, inputs: int) -> Linear:
+        return Linear(rng.normal(0, inputs**-0.5, (outputs, inputs)).astype(np.float32))
+
+    def norm() -> RMSNorm:
+        return RMSNorm(rng.uniform(0.5, 1.5, width).astype(np.float32), 1e-5)
+
+    def block() -> Block:
+        return Block(
+            input_layernorm=norm(),
+            qkv_proj=linear((heads + 2 * kv_heads) * head_dim, width),
+            qk_norm=None,
+            o_proj=linear(width, heads * head_dim),
+            post_attention_layernorm=norm(),
+            gate_up_proj=linear(4 * width, width),
+            down_proj=linear(width, 2 * width),
+        )
+
+    network = Llama(
+        depth=depth,
+        kv_heads=kv_heads,
+        head_dim=head_dim,
+        context=context,
+        window=window or context,
+        lm_head=linear(vocab_size, width),
+        embed_tokens=linear(vocab_size, width).weight,
+        frequencies=(100.0 ** -np.arange(0, 1, 2 / head_dim)).astype(np.float32),
+        layers=[block() for _ in range(depth)],
+        norm=norm(),
+    )
+    words = {f"w{token}" if token else "<eos>": token for token in range(vocab_size)}
+    tokenizer = Tokenizer(WordLevel(words, unk_token="<eos>"))
+    tokenizer.pre_tokenizer = WhitespaceSplit()
+    return Model(Checkpoint(f"tiny-{seed}", network, tokenizer, bos=(0,), eos=(0,)))

@@ -1,0 +1,138 @@
+"""What every step and every filter must obey, checked on seeded inputs."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+import numpy as np
+
+from minidecode.filters import Filter
+from minidecode.step import Array, Step, Tokens, log_softmax, softmax
+
+
+def assert_step_contract(
+    step: Step,
+    twin: Step | None = None,
+    *,
+    prompt: Tokens = (),
+    longest: int = 12,
+    calls: int = 60,
+    tolerance: float = 1e-3,
+    seed: int = 0,
+) -> None:
+    """Check that each row of a step depends on its own prefix alone, whatever was asked before.
+
+    The step gets the batches that decoders send: extended, branched, rewound, repeated and ragged.
+    Its log-probabilities must be within `tolerance` of those that `twin`, its uncached form, gives
+    each prefix alone. With no twin, the step is compared with itself. Every prefix is the `prompt`
+    and 1 to `longest` more tokens.
+    """
+    if calls < 2 or longest < 1:
+        raise ValueError("calls must be at least 2, and longest at least 1")
+    reference = twin or step
+    vocab_size = np.asarray(reference([(*prompt, 0)])).shape[-1]
+    answers = []
+    for outputs in _batches(np.random.default_rng(seed), vocab_size, longest, calls):
+        batch = [prompt + output for output in outputs]
+        logits = np.asarray(step(list(batch)))
+        shape = (len(batch), vocab_size)
+        _require(logits.shape == shape, f"the logits of {batch} are {logits.shape}, not {shape}")
+        _require(np.isfinite(logits.max(axis=-1)).all(), f"{batch} gave NaN, +inf or only -inf")
+        answers.append((batch, logits, logits.copy()))
+
+    for call, (batch, logits, copy) in enumerate(answers):
+        _require(np.array_equal(logits, copy), f"a later call overwrote the logits of {batch}")
+        for prefix, row in zip(batch, logits):
+            ours, right = log_softmax(row), log_softmax(np.asarray(reference([prefix]))[0])
+            token = int(np.isclose(ours, right, rtol=0, atol=tolerance).argmin())
+            _require(
+                np.isclose(ours[token], right[token], rtol=0, atol=tolerance),
+                f"after {prefix}, token {token} has log-probability {ours[token]:.6g}, but "
+                f"{right[token]:.6g} when that prefix is run alone\n  in call {call + 1}: {batch}"
+                f"\n  the call before: {answers[call - 1][0] if call else 'none'}",
+            )
+
+
+def _batches(
+    rng: np.random.Generator, vocab_size: int, longest: int, calls: int
+) -> Iterator[list[Tokens]]:
+    alphabet = rng.permutation(vocab_size)[:3]  # so few that prefixes often share a start or an end
+
+    def tokens(count: int) -> Tokens:
+        return tuple(rng.choice(alphabet, count).tolist())
+
+    def vary(old: Tokens) -> Tokens:
+        cut = int(rng.integers(len(old)))
+        extended, leapt, rewound = old + tokens(1), old + tokens(3), old[: cut + 1]
+        branched, edited = old[:cut] + tokens(1), old[:cut] + tokens(1) + old[cut + 1 :]
+        moves = [extended, extended, extended, leapt, rewound, branched, edited, old]
+        return moves[rng.integers(len(moves))][:longest]
+
+    seen = [tokens(1)]
+    for _ in range(calls):
+        pool = seen[-4:] if rng.random() < 0.8 else seen
+        batch = [vary(pool[i]) for i in rng.integers(len(pool), size=rng.integers(1, 5))]
+        seen += batch
+        yield batch
+
+
+OPTIONAL_LAWS = ("shift", "permutation", "batch")
+
+
+def assert_filter_contract(
+    apply: Filter, *, vocab_size: int = 100, skip: Collection[str] = (), seed: int = 0
+) -> None:
+    """Check a filter on flat, peaked, tied, huge and partly forbidden logits, in both float widths.
+
+    It must leave its input alone, return a distribution of the same shape, and keep forbidden
+    tokens forbidden. Unless you `skip` them, it must also give the same distribution when a
+    constant is added ("shift"), ids are reordered ("permutation") or rows are stacked ("batch").
+    """
+    if unknown := set(skip) - set(OPTIONAL_LAWS):
+        raise ValueError(f"only {OPTIONAL_LAWS} can be skipped, not {sorted(unknown)}")
+    if vocab_size < 2:
+        raise ValueError("vocab_size must be at least 2")
+    rng = np.random.default_rng(seed)
+    # Rounding may move a token across a cutoff, and ties may be broken in any way. So the laws that
+    # compare two results use only these rows: float64, and with no ties.
+    rows = rng.normal(size=(12, vocab_size)) * np.geomspace(0.1, 30, 12)[:, None]
+    rows[::3, rng.permutation(vocab_size)[: vocab_size // 2]] = -np.inf
+    lone = np.where(np.arange(vocab_size) == 1, -3.0, -np.inf)
+    for row in [*rows, *rows.round(), *(rows * 1e4), *(rows - 1e3), lone, np.zeros(vocab_size)]:
+        _filtered(apply, row)
+        _filtered(apply, row.astype(np.float32))
+
+    order = rng.permutation(vocab_size)
+    results = np.array([_filtered(apply, row) for row in rows])
+    laws: dict[str, Callable[[], Iterable[Array]]] = {
+        "shift": lambda: [_filtered(apply, row + 1000) for row in rows],
+        "permutation": lambda: [_filtered(apply, row[order])[order.argsort()] for row in rows],
+        "batch": lambda: _filtered(apply, rows),
+    }
+    for law in (law for law in OPTIONAL_LAWS if law not in skip):
+        for row, before, after in zip(rows, results, laws[law]()):
+            token = abs(after - before).argmax()
+            _require(
+                abs(after - before)[token] < 1e-3,
+                f"the {law} law fails: token {token} has probability {before[token]:.4g}, and "
+                f"then {after[token]:.4g}",
+                row,
+            )
+
+
+def _filtered(apply: Filter, logits: Array) -> Array:
+    """The filtered probabilities, after the checks that every call must pass."""
+    given = logits.copy()
+    result = np.asarray(apply(given), dtype=np.float64)
+    _require(np.array_equal(given, logits), "the filter changed its input", logits)
+    _require(result.shape == logits.shape, f"the filter returned shape {result.shape}", logits)
+    _require((result < np.inf).all(), "the filter returned NaN or +inf", logits)
+    _require((result.max(axis=-1) > -np.inf).all(), "the filter removed every token", logits)
+    probs = softmax(result)
+    _require(not probs[logits == -np.inf].any(), "the filter revived a forbidden token", logits)
+    return probs
+
+
+def _require(holds: object, fault: str, logits: Array | None = None) -> None:
+    """Not `assert`, which `python -O` would skip."""
+    if not holds:
+        shown = "" if logits is None else np.array2string(logits, precision=4, threshold=16)
+        raise AssertionError(fault if logits is None else f"{fault}\n  {logits.dtype} {shown}")

@@ -1,0 +1,125 @@
+"""Exact distributions, found by walking every branch: no seeds, no sample size, no flaky test.
+
+>>> from minidecode.decoders.sampling import sample
+>>> from minidecode.testing import ToyModel
+>>> toy, stopping = ToyModel(), Stopping(max_new_tokens=4, eos=[0])
+>>> truth = sequence_distribution(toy, (), stopping)
+>>> ours = decoder_distribution(lambda choose: sample(toy, (), stopping, choose))
+>>> len(truth), total_variation(ours, truth) < 1e-12
+(121, True)
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minidecode.decoders.adjustments import chain, filtered
+from minidecode.decoders.hypothesis import Adjust, Hypothesis, Stopping, answer, unchanged
+from minidecode.decoders.sampling import Choose
+from minidecode.filters import Filter
+from minidecode.step import Array, Step, Tokens, checked, softmax
+from minidecode.testing.frequencies import Distribution, probabilities
+
+MOST_BRANCHES = 10_000
+Path = tuple[tuple[int, float], ...]  # each choice so far, and its probability
+
+
+def sequence_distribution(
+    step: Step,
+    prompt: Tokens,
+    stopping: Stopping,
+    filters: Sequence[Filter] = (),
+    *,
+    adjust: Adjust = unchanged,
+    limit: int = MOST_BRANCHES,
+) -> dict[Tokens, float]:
+    """Each output's probability, by the chain rule. Penalties go in `adjust`, which comes first."""
+    adjust = chain(adjust, filtered(*filters))
+    live, finished = deque([(Hypothesis(prompt), 1.0)]), dict[Tokens, float]()
+    while live:
+        parent, mass = live.popleft()
+        scores = checked(adjust(np.asarray(step([parent.prefix])), [parent]))
+        probs = softmax(scores.astype(np.float64))[0]
+        possible = np.flatnonzero(probs).tolist()
+        _require_room(len(finished) + len(live) + len(possible), limit)
+        for token in possible:
+            child, share = parent.extend(token, 0.0, stopping), mass * float(probs[token])
+            if child.finish_reason:
+                finished[child.tokens] = share
+            else:
+                live.append((child, share))
+    return finished
+
+
+def decoder_distribution(
+    decode: Callable[[Choose], Any], *, limit: int = MOST_BRANCHES
+) -> dict[Any, float]:
+    """The distribution of decode(choose), by running it once for each way its choices can fall.
+
+    `decode` returns an outcome or a decoder. A decoder's outcome is its answer's tokens, or a tuple
+    of those if it gives several answers.
+    """
+    distribution: dict[Any, float] = defaultdict(float)
+    # Oldest first: a shallow branch uncovers many more, so too large a tree shows itself early.
+    untried: deque[Path] = deque([()])
+    walked = 0
+    while untried:
+        known = walked + len(untried)
+        walk = _Walk(untried.popleft(), known, limit)
+        outcome = decode(walk.choose)
+        if isinstance(outcome, Iterator):
+            answers = tuple(h.tokens for h in answer(outcome))
+            outcome = answers[0] if len(answers) == 1 else answers
+        outcome = tuple(outcome) if isinstance(outcome, list) else outcome
+        if len(walk.path) < len(walk.script):
+            raise ValueError(_UNREPEATABLE)
+        distribution[outcome] += math.prod(p for _, p in walk.path)
+        untried += walk.others
+        walked += 1
+    return dict(distribution)
+
+
+def total_variation(first: Distribution, second: Distribution) -> float:
+    """The most that two distributions differ on any event: half the sum of |p - q|."""
+    p, q = (dict(zip(*probabilities(each, normalise=False))) for each in (first, second))
+    return math.fsum(abs(p.get(x, 0.0) - q.get(x, 0.0)) for x in p.keys() | q.keys()) / 2
+
+
+class _Walk:
+    """Follow a script of choices. Past its end, take one option, and note the `others`."""
+
+    def __init__(self, script: Path, known: int, limit: int) -> None:
+        self.script, self.known, self.limit = script, known, limit
+        self.path: Path = ()
+        self.others: list[Path] = []
+
+    def choose(self, probs: Array, sequences: Sequence[int]) -> list[int]:
+        return [self._pick(probabilities(row)[1]) for row in probs]
+
+    def _pick(self, probs: Array) -> int:
+        if len(self.path) < len(self.script):
+            index, p = self.script[len(self.path)]
+            if index >= len(probs) or not math.isclose(probs[index], p, rel_tol=1e-3):
+                raise ValueError(_UNREPEATABLE)
+        else:
+            # The last option, because the first is often EOS, and would uncover nothing.
+            *others, index = np.flatnonzero(probs).tolist()
+            _require_room(self.known + len(self.others) + len(others), self.limit)
+            self.others += [(*self.path, (i, float(probs[i]))) for i in others]
+            p = float(probs[index])
+        self.path += ((index, p),)
+        return index
+
+
+_UNREPEATABLE = "the same choices led somewhere else: all chance must come through `choose`"
+
+
+def _require_room(branches: int, limit: int) -> None:
+    if branches > limit:
+        raise ValueError(
+            f"the tree has more than {limit:,} branches: use fewer tokens, a smaller vocabulary "
+            "or a higher `limit`"
+        )
