@@ -1,0 +1,114 @@
+"""minidecode generate"""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from minidecode import show
+from minidecode.cli.options import (
+    given_text,
+    model_options,
+    progress_bar,
+    read_text,
+    setting_options,
+)
+from minidecode.generation.run import Run
+from minidecode.generation.settings import Settings
+from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
+from minidecode.show.saving import writable
+
+
+@click.command()
+@click.argument("prompts", nargs=-1, metavar="PROMPT...")
+@click.option("--prompts", "file", type=Path, metavar="FILE", help="Read prompts, one a line.")
+@model_options(DEFAULT_MODEL)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each result.")
+@click.option("--html", type=Path, metavar="FILE", help="Write a page that replays each step.")
+@click.option("--svg", type=Path, metavar="FILE", help="Draw the search tree.")
+@click.option("--explain", is_flag=True, help="Print a table of the candidates at each step.")
+@setting_options()
+def generate(
+    prompts: tuple[str, ...],
+    file: Path | None,
+    name: str,
+    device: str,
+    as_json: bool,
+    html: Path | None,
+    svg: Path | None,
+    explain: bool,
+    **settings: Any,
+) -> None:
+    """Continue each PROMPT. A prompt of - is read from standard input.
+
+    \b
+    minidecode generate "The weather today is"
+    minidecode generate "Once upon a time" --top-p 0.9 --seed 0
+    minidecode generate "My plan is" --num-beams 4 --num-return-sequences 2 --json
+    minidecode generate "Father, please! Help me!" --model shakespeare
+    minidecode generate "My plan is" --num-beams 4 --html search.html
+    """
+    count = Settings.parse(settings).num_return_sequences  # a slip should not wait for a download
+    texts = [given_text(prompt) for prompt in prompts]
+    texts += [line for line in read_text(file).split("\n") if line.strip()] if file else []
+    if not texts:
+        raise click.UsageError(f"{file} has no prompts" if file else "Give a PROMPT.")
+    outputs = [writable(path) for path in (html, svg) if path]
+    if len({*outputs, file and file.resolve()}) <= len(outputs):
+        raise click.UsageError("--html, --svg and --prompts must name different files.")
+    model = load(name, device)
+    run = model.start(list(texts), **settings)
+    leads = [""] * len(texts) if isinstance(model, EncoderDecoder) else texts
+    replay = show.Replay.watching(run) if outputs else None
+    if explain:  # the tables come first, and stay out of JSON's way
+        show.explain(run, sys.stderr if as_json else sys.stdout)
+        run.completions()
+
+    if run.streams and not as_json:
+        print(leads[0], end="", flush=True)
+        print_stream(run)
+    else:
+        with progress_bar(run):
+            results = run.by_prompt
+        for index, completions in enumerate(results):
+            for rank, completion in enumerate(completions, 1):
+                if as_json:
+                    print(json.dumps({"prompt": texts[index]} | asdict(completion)))
+                    continue
+                if len(texts) * count > 1:
+                    print(
+                        f"--- prompt {index + 1}, result {rank}, logprob {completion.logprob:.2f}"
+                    )
+                print(leads[index] + completion.text)
+    if not as_json:
+        report(run)
+    if replay:
+        replay.conclude(run)
+        if html:
+            replay.save_html(html)
+        if svg:
+            replay.save_svg(svg)
+
+
+def print_stream(run: Run) -> None:
+    for piece in run.stream():
+        print(piece, end="", flush=True)
+    print(flush=True)
+
+
+def report(run: Run) -> None:
+    """Say on standard error what the text alone does not show."""
+    results = run.completions()
+    if run.settings.speculates:
+        accepted, drafted = (sum(c.notes[key] for c in results) for key in ("accepted", "drafted"))
+        rate = accepted / max(drafted, 1)
+        click.echo(f"Accepted {accepted} of {drafted} drafted tokens ({rate:.0%}).", err=True)
+    if not all(c.notes.get("proved", True) for c in results):
+        click.echo(
+            "The node budget ran out: this is the best found, but it is not proved.", err=True
+        )
+    if any(c.finish_reason == "context" for c in results):
+        click.echo("The output reached the end of the model's context.", err=True)

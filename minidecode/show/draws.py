@@ -1,0 +1,144 @@
+"""A frame for each token of a decoder that never looks back: greedy, sampling or speculation.
+
+A record holds only the model's logits and the token picked. Filters are pure and streams are
+seeded, so what happened in between can be worked out again.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import cast
+
+import numpy as np
+
+from minidecode import filters
+from minidecode.decoders.adjustments import chain
+from minidecode.decoders.hypothesis import Hypothesis, Record
+from minidecode.decoders.sampling import random_streams
+from minidecode.generation.plan import named_filters
+from minidecode.generation.run import Run
+from minidecode.show.frames import Frame, Landing, Word, largest, on_host, probability
+from minidecode.show.labels import Labels
+from minidecode.step import Array, log_softmax, softmax
+
+LIKELIEST = 8
+
+
+@dataclass
+class Progress:
+    """How far one sequence has come."""
+
+    sequence: int
+    tokens: int = 0
+    notes: dict[str, float] = field(default_factory=dict)  # those of its last record
+
+
+class Draws:
+    """Call it with each record of a run, in order."""
+
+    def __init__(self, run: Run, labels: Labels) -> None:
+        self.settings, self.labels = run.settings, labels
+        model, prompt = run.model, run.prompts[0]
+        answers = [(*model.encode_after(prompt, t), *model.eos[:1]) for t in self.settings.choices]
+        self.penalties = run.plan.penalties(answers)
+        self.stream = random_streams((cast(int, run.plan.seed), 0))
+        self.sequences = count()
+        self.progress: dict[Hypothesis, Progress] = {}
+
+    def __call__(self, record: Record) -> Iterator[Frame]:
+        for row, hypothesis in enumerate(record.grown):
+            assert hypothesis.parent
+            progress = self.progress.pop(hypothesis.parent, None) or Progress(next(self.sequences))
+            progress.tokens += 1
+            frame = self._frame(record.logits[row : row + 1], hypothesis, progress)
+            yield self._verdict(frame, record, row, progress) if self.settings.speculates else frame
+            if hypothesis.finish_reason or hypothesis in record.live:
+                progress.notes = dict(record.notes)
+            self.progress[hypothesis] = progress
+
+    def _stages(self, logits: Array, parent: Hypothesis, progress: Progress) -> dict[str, Array]:
+        """The scores (1, V) as the model gave them, and then after each stage."""
+        s, stages = self.settings, {"model": logits}
+        if self.penalties:
+            logits = stages["penalties and bans"] = chain(*self.penalties)(logits, [parent])
+        for name, apply in named_filters(s).items():
+            logits = stages[name] = apply(logits)
+        if s.mirostat is not None:
+            mu = max(progress.notes.get("mu", 2 * s.mirostat), 0)
+            stages[f"mirostat at {mu:.1f} bits"] = filters.epsilon(log_softmax(logits), 2**-mu)
+        return stages
+
+    def _frame(self, logits: Array, hypothesis: Hypothesis, progress: Progress) -> Frame:
+        assert hypothesis.parent
+        s, picked, label = self.settings, hypothesis.token, self.labels.token
+        stages = self._stages(logits, hypothesis.parent, progress)
+        scores = {name: on_host(stage[0]) for name, stage in stages.items()}
+        first, *later = scores.values()
+        before, after = softmax(first), softmax([first, *later][-1])
+
+        # The likeliest tokens before and after, the one picked, and the best that each stage cut.
+        shown = {*largest(before, LIKELIEST), *largest(after, LIKELIEST // 2), picked}
+        fates, notes = {picked: "✓ drawn" if s.samples else "✓ picked"}, []
+        cuts: dict[str, Array] = {}
+        for name, old, new in zip(list(scores)[1:], scores.values(), later):
+            cuts[name] = cut = (old > -np.inf) & (new == -np.inf)
+            shown.update(largest(before * cut, 1))
+            notes.append(_effect(name, old, new, cut))
+        for name, cut in cuts.items():
+            fates |= {token: f"✕ {name}" for token in shown if cut[token]}
+
+        tokens = sorted(shown, key=lambda token: (-before[token], token))
+        probs = {"p model": before} | ({"p final": after} if later else {})
+        rows = [
+            [label(t), *(probability(p[t]) for p in probs.values()), fates.get(t, "")]
+            for t in tokens
+        ]
+        rest = (np.delete(p, tokens).sum() for p in probs.values())
+        rows.append(["all others", *map(probability, rest), ""])
+
+        landing = None
+        if s.samples and s.sampler == "inverse-cdf" and not s.speculates:
+            landing = self._landing(after, tokens, picked, self.stream(progress.sequence).random())
+            notes.append(f"The uniform number {landing.uniform:.4f} landed on {label(picked)}")
+        bits = abs(hypothesis.parent.logprob - hypothesis.logprob) / math.log(2)
+        which = f"Sample {progress.sequence + 1}, token" if s.count > 1 else "Token"
+        heading = f"{which} {progress.tokens}: {label(picked)} ({bits:.1f} bits of surprise)"
+        word = Word(progress.sequence, label(picked), round(bits, 1), False, ())
+        return Frame(heading, ["token", *probs, ""], rows, notes, word, landing)
+
+    def _landing(self, probs: Array, tokens: list[int], picked: int, uniform: float) -> Landing:
+        starts = (probs.cumsum(dtype=np.float64) - probs)[tokens].round(4).tolist()
+        spans = [
+            (self.labels.token(token), start, round(float(probs[token]), 4), token == picked)
+            for token, start in zip(tokens, starts)
+            if probs[token] >= 0.002 or token == picked
+        ]
+        return Landing(round(uniform, 4), spans)
+
+    def _verdict(self, frame: Frame, record: Record, row: int, progress: Progress) -> Frame:
+        """Add what became of the draft's guess at this position."""
+        assert frame.word
+        drafted, accepted = (
+            record.notes[key] - progress.notes.get(key, 0) for key in ("drafted", "accepted")
+        )
+        word = frame.word
+        if row < accepted:
+            word, verdict = word._replace(accepted=True), f"Guess {row + 1} of {drafted}: accepted"
+        elif row < drafted:
+            word = word._replace(
+                rejected=[self.labels.token(h.token) for h in record.asked[row + 1 :]]
+            )
+            verdict = f"Guess {row + 1} of {drafted}: rejected {' '.join(word.rejected)}".rstrip()
+        else:
+            verdict = "Every guess was accepted: this token is free" if drafted else "No guess"
+        return replace(frame, word=word, notes=[verdict, *frame.notes])
+
+
+def _effect(name: str, old: Array, new: Array, cut: Array) -> str:
+    """What one stage did to the distribution that it was given."""
+    if cut.any():
+        mass, left = softmax(old)[cut].sum(), (new > -np.inf).sum()
+        return f"{name} removed {cut.sum():,} tokens ({mass:.1%} of the mass) and left {left:,}"
+    tops = (probability(softmax(scores).max()) for scores in (old, new))
+    return f"{name} removed nothing; the top probability went from {' to '.join(tops)}"

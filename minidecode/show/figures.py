@@ -1,0 +1,138 @@
+"""Figures for slides and reports. A notebook shows them; elsewhere, call `.savefig(path)`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minidecode.filters import Filter
+from minidecode.generation.run import Completion
+from minidecode.model import EncoderDecoder, Model, Prompt
+from minidecode.show.frames import largest, on_host
+from minidecode.show.labels import Labels, Vocabulary
+from minidecode.step import Array, checked, softmax
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.figure import Figure
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("figures need matplotlib: install minidecode[plot]") from error
+
+if TYPE_CHECKING:
+    from minidecode.testing import Report
+
+BLUE, GREY, RED = "#14457f", "#c3cad4", "#b3261e"
+MOST_LABELS = 60  # more tokens than this along an axis are too small to read
+
+
+def filtering(
+    logits: Array, filters: Mapping[str, Filter], model: Vocabulary, top: int = 15
+) -> Figure:
+    """The `top` likeliest tokens of one row of logits (V,), before and after each filter alone."""
+    if logits.ndim != 1 or not filters or not 0 < top <= MOST_LABELS:
+        raise ValueError(f"give one row of logits, some filters, and a top from 1 to {MOST_LABELS}")
+    before = on_host(softmax(checked(logits)))
+    tokens = largest(before, top)
+    figure, panels = _figure(1, len(filters), 1.2 + 2.8 * len(filters), 1.4 + len(tokens) / 4.5)
+    for panel, (name, apply) in zip(panels, filters.items()):
+        scores = on_host(checked(apply(logits)))
+        kept, rows = scores > -np.inf, np.arange(len(tokens))
+        old = panel.barh(rows - 0.2, before[tokens], 0.4, color=GREY)
+        new = panel.barh(rows + 0.2, softmax(scores)[tokens], 0.4, color=BLUE)
+        cut = rows[~kept[tokens]]
+        [marks] = panel.plot(0 * cut, cut + 0.2, "x", color=RED, clip_on=False)
+        panel.set_title(f"{name}\nkeeps {kept.sum():,} of {len(kept):,}", parse_math=False)
+        panel.set_xlabel("probability")
+    panels[0].set_yticks(rows, _names(model, tokens), parse_math=False)
+    panels[0].invert_yaxis()
+    figure.legend(
+        [old, new, marks], ["before", "after", "removed"], loc="outside lower center", ncols=3
+    )
+    return figure
+
+
+def token_probabilities(outputs: Mapping[str, Completion], model: Vocabulary) -> Figure:
+    """The model's probability for each token of each named output."""
+    if not outputs:
+        raise ValueError("there are no outputs to draw")
+    longest = max(len(output.tokens) for output in outputs.values())
+    size = 2.5 + min(longest, MOST_LABELS) / 5, 0.3 + 2 * len(outputs)
+    figure, panels = _figure(len(outputs), 1, *size, sharex=False)
+    for panel, (name, output) in zip(panels, outputs.items()):
+        places = range(len(output.tokens))
+        panel.bar(places, np.exp(output.token_logprobs), color=BLUE)
+        if longest <= MOST_LABELS:
+            panel.set_xticks(places, _names(model, output.tokens), rotation=90, parse_math=False)
+        panel.set(xlim=(-0.6, longest - 0.4), ylim=(0, 1), ylabel="probability")
+        panel.set_title(f"{name} (logprob {output.logprob:.1f})", loc="left", parse_math=False)
+    return figure
+
+
+def attention(model: Model, prompt: Prompt, output: Completion) -> Figure:
+    """Where an RNN with attention looked in the prompt as it wrote each token of the output."""
+    if not isinstance(model, EncoderDecoder):
+        raise ValueError(f"{model.name} is not an RNN: try the bundled model shakespeare")
+    prefix = model.prefix(prompt)
+    weights = on_host(model.network.attention(prefix + output.tokens))[-len(output.tokens) :]
+    source = model.network.source_of(prefix) + model.eos[:1]  # the encoder ends every source so
+    rows, columns = (min(count, MOST_LABELS) for count in weights.shape)
+    figure, [panel] = _figure(1, 1, 3 + columns / 3.5, 2 + rows / 3.5)
+    figure.colorbar(panel.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention")
+    if max(weights.shape) <= MOST_LABELS:
+        panel.set_xticks(range(columns), _names(model, source), rotation=90, parse_math=False)
+        panel.set_yticks(range(rows), _names(model, output.tokens), parse_math=False)
+    panel.set(xlabel="source", ylabel="output")
+    return figure
+
+
+def counts(report: Report, top: int = 12) -> Figure:
+    """Observed against expected counts: the `top` likeliest outcomes, and as many failures.
+
+    The right panel stretches each band to the same width, so that a narrow one can be read too.
+    """
+    if not 0 < top <= MOST_LABELS:
+        raise ValueError(f"top must be from 1 to {MOST_LABELS}")
+    events = list(report.events[:top])
+    events += [event for event in report.failures if event not in events][:top]
+    expected, observed, low, high = np.array(
+        [(e.expected, e.observed, e.low, e.high) for e in events]
+    ).T
+    room = np.where(observed > expected, high - expected, expected - low)
+    stretched = np.clip((observed - expected) / np.maximum(room, 1e-9), -3, 3)
+    rows, passed = np.arange(len(events)), np.array([event.passed for event in events])
+
+    figure, (left, right) = _figure(1, 2, 10, 1.8 + len(events) / 4, sharex=False)
+    views = [(left, low, high, expected, observed), (right, -1, 1, 0 * rows, stretched)]
+    for panel, start, end, middle, seen in views:
+        panel.use_sticky_edges = False
+        handles = [
+            panel.barh(rows, end - start, left=start, color=GREY),
+            *panel.plot(middle, rows, "k|", markersize=11),
+            *panel.plot(seen[passed], rows[passed], "o", color=BLUE, markersize=4),
+            *panel.plot(seen[~passed], rows[~passed], "X", color=RED, markersize=8),
+        ]
+    left.set_yticks(rows, [event.name for event in events], parse_math=False)
+    left.invert_yaxis()
+    left.set_xlabel(f"count in {report.draws:,} draws")
+    right.set_xticks([-3, -1, 0, 1, 3], ["far below", "low", "expected", "high", "far above"])
+    figure.legend(
+        handles, ["allowed", "expected", "observed", "failed"], loc="outside lower center", ncols=4
+    )
+    return figure
+
+
+def _figure(
+    rows: int, columns: int, width: float, height: float, sharex: bool = True
+) -> tuple[Figure, Any]:
+    figure = pyplot.figure(figsize=(width, height), layout="constrained")
+    pyplot.close(figure)  # or pyplot would keep it for ever, and a notebook would show it twice
+    panels = figure.subplots(rows, columns, sharex=sharex, sharey=True, squeeze=False).ravel()
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _names(model: Vocabulary, tokens: Sequence[int]) -> list[str]:
+    return list(map(Labels(model).token, tokens))

@@ -1,0 +1,30 @@
+"""Write a file whole, or not at all."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def writable(path: str | Path) -> Path:
+    """The real file behind a path, or an error that says why it cannot be written."""
+    real = Path(os.path.realpath(Path(path).expanduser()))
+    if not real.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {real.parent}")
+    if real.exists() and not real.is_file():
+        raise OSError(f"cannot write {path}: it is a folder or a device, not a file")
+    if not all(os.access(place, os.W_OK) for place in (real, real.parent) if place.exists()):
+        raise PermissionError(f"cannot write {path}: it or its folder is read-only")
+    return real
+
+
+def write(path: str | Path, text: str) -> None:
+    real = writable(path)
+    try:
+        with TemporaryDirectory(dir=real.parent, prefix=".saving-") as folder:
+            aside = Path(folder, real.name)
+            aside.write_text(text, encoding="utf-8")
+            if real.exists():
+                aside.chmod(real.stat().st_mode)
+            aside.replace(real)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,289 @@
+"""The frames, the tree and the files. The page's behaviour is in test_show_browser.py."""
+
+import io
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from minidecode import Model, filters, show
+from minidecode.cli.main import main
+from minidecode.decoders.beam import beam_search
+from minidecode.decoders.greedy import greedy
+from minidecode.decoders.hypothesis import Stopping, answer
+from minidecode.loading.checkpoint import Checkpoint
+from minidecode.models.table import GARDEN_PATH as toy
+from minidecode.show.labels import Labels
+from minidecode.show.svg import rows_of
+from minidecode.step import softmax
+from minidecode.testing import tiny_model
+
+MODEL, DRAFT = tiny_model(12), tiny_model(12, seed=1)
+PROMPT = "w1 w2 w3 w1 w2"
+DECODERS = {
+    "greedy": {},
+    "penalised": {"repetition_penalty": 2.0, "no_repeat_ngram_size": 2},
+    "choices": {"choices": ["w4 w5", "w6"]},
+    "sampling": {"temperature": 1.5, "top_k": 6, "top_p": 0.8},
+    "samples": {"do_sample": True, "num_return_sequences": 5},
+    "own filter": {"filters": [lambda logits: filters.top_k(logits, 2)]},
+    "gumbel": {"sampler": "gumbel"},
+    "mirostat": {"mirostat": 1.5, "num_return_sequences": 3},
+    "best of": {"best_of": 4},
+    "mbr": {"mbr": 4},
+    "contrastive": {"amateur": DRAFT},
+    "draft": {"draft": DRAFT, "do_sample": True, "num_return_sequences": 3},
+    "lookup": {"prompt_lookup_num_tokens": 3},
+    "beam": {"num_beams": 4, "length_penalty": 1.0, "num_return_sequences": 2},
+    "diverse": {"num_beams": 4, "num_beam_groups": 2},
+    "stochastic beam": {"sampler": "stochastic-beam", "num_return_sequences": 3},
+    "exact": {"exact_search": 200},
+}
+
+
+def recorded(**settings):
+    return show.replay(MODEL, PROMPT, **{"max_new_tokens": 8, "seed": 0} | settings)
+
+
+def drawn(svg, kind):
+    """The tokens of the nodes of a class, from left to right."""
+    nodes = ElementTree.fromstring(svg).findall("{*}g")
+    return [node.find("{*}text").text for node in nodes if kind in node.get("class").split()]
+
+
+def garden_path():
+    stopping = Stopping(5, toy.eos)
+    [rival] = answer(greedy(toy, (), stopping))
+    return show.replay_records(beam_search(toy, (), stopping, width=2), toy, greedy=rival)
+
+
+@pytest.mark.parametrize("settings", DECODERS.values(), ids=DECODERS)
+def test_every_decoder_is_shown_and_is_not_disturbed(settings):
+    settings = settings | {"max_new_tokens": 8, "seed": 0}
+    run, tables = MODEL.start(PROMPT, **settings), io.StringIO()
+    replay = show.Replay.watching(run)
+    show.explain(run, tables)
+    results = run.completions()
+    assert results == MODEL.generate(PROMPT, **settings)
+    assert replay.costs[-1][0] == run.step.computed
+
+    replay.conclude(run)
+    assert drawn(replay.svg(), "winner") == [Labels(MODEL).token(t) for t in results[0].tokens]
+    assert tables.getvalue() == "".join(f"{frame}\n" for frame in replay.frames)
+    data = re.search(r'application/json">(.*?)</script>', replay.html())[1]
+    assert json.loads(data)[-1]["rows"][0][1] == f"{results[0].logprob:.2f}"
+
+
+def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
+    spy = show.Spy(MODEL.step(), MODEL)
+    run = MODEL.start(PROMPT, step=spy, num_beams=3, max_new_tokens=6)
+    replay = show.Replay.watching(run)
+    run.completions()
+    assert replay.costs[-1][1] == sum(len(prefix) for call in spy.calls for prefix in call)
+
+
+def test_a_search_worked_by_hand():
+    replay = garden_path()
+    assert replay.frames[1].rows == [
+        ["a", "dog", "0.900", "-0.82", "✓ kept"],
+        ["the", "cat", "0.400", "-1.59", "✓ kept"],
+        ["the", "dog", "0.350", "-1.72", "✕ passed over"],
+        ["the", "bird", "0.250", "-2.06", "✕ passed over"],
+        ["a", "cat", "0.100", "-3.02", "✕ passed over"],
+    ]
+    assert drawn(replay.svg(), "winner") == ["a", "dog", "."]
+    assert drawn(replay.svg(), "greedy") == ["greedy", "the", "cat", "."]
+
+
+def test_a_node_is_dropped_at_the_step_that_leaves_it_no_descendant():
+    run = MODEL.start(PROMPT, num_beams=4, max_new_tokens=10, length_penalty=1.0)
+    replay, lasting = show.Replay.watching(run), []
+    for record in run.records:
+        lasting.append(
+            {replay.tree.node(h) for end in (*record.live, *record.finished) for h in end.path()}
+        )
+    expected = {}
+    for step, alive in enumerate(lasting, 1):
+        for node in replay.tree.nodes.values():
+            if node.born <= step and node not in alive:
+                expected.setdefault(node, step)
+    assert expected and replay.tree.dropped_at() == expected
+
+
+def test_no_nodes_overlap_and_no_edges_cross():
+    rows = rows_of(recorded(num_beams=8, max_new_tokens=30, min_new_tokens=30).tree)
+    assert max(rows.values()) == 7
+    for depth in range(1, 31):
+        edges = sorted(
+            (row, rows[node.parent]) for node, row in rows.items() if node.depth == depth
+        )
+        own, parents = zip(*edges)
+        assert len(set(own)) == len(own) and list(parents) == sorted(parents)
+
+
+def test_the_greedy_path_obeys_the_same_settings():
+    settings = {"no_repeat_ngram_size": 1, "min_new_tokens": 3, "max_new_tokens": 5}
+    [expected] = MODEL.generate(PROMPT, **settings)
+    assert recorded(num_beams=3, **settings).greedy.tokens == expected.tokens
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 2.0, "top_p": 0.9, "repetition_penalty": 1.5, "num_return_sequences": 150},
+        {"do_sample": True, "choices": ["w4 w5", "w4 w6", "w7"], "num_return_sequences": 20},
+        {"mirostat": 2.0, "num_return_sequences": 20},
+        {"do_sample": True, "seed": None},
+    ],
+)
+def test_the_uniform_shown_lands_on_the_token_drawn(settings):
+    for frame in recorded(**settings).frames:
+        [(label, start, length, _)] = [span for span in frame.landing.spans if span[3]]
+        assert label == frame.word.label
+        assert start - 2e-4 <= frame.landing.uniform <= start + length + 2e-4
+
+
+def test_each_removed_token_names_its_filter():
+    logits = MODEL.step()([MODEL.encode(PROMPT)])[0]
+    final = softmax(filters.top_p(filters.top_k(logits, 5), 0.5))
+    frame, kept = recorded(top_k=5, top_p=0.5).frames[0], np.count_nonzero(final)
+    fates = [row[-1] if "✕" in row[-1] else "" for row in frame.rows[:8]]
+    assert fates == [""] * kept + ["✕ top_p"] * (5 - kept) + ["✕ top_k"] * 3
+    assert float(frame.rows[0][2]) == pytest.approx(final.max(), abs=1e-3)
+    assert frame.notes[0].startswith("top_k removed 7 tokens")
+    for column in (1, 2):
+        assert sum(float(row[column]) for row in frame.rows) == pytest.approx(1, abs=0.01)
+
+
+def test_accepted_guesses_add_up_to_the_decoders_own_count():
+    settings = DECODERS["draft"] | {"max_new_tokens": 30, "min_new_tokens": 30, "seed": 0}
+    words = [frame.word for frame in recorded(**settings).frames]
+    for i, result in enumerate(MODEL.generate(PROMPT, **settings)):
+        own = [word for word in words if word.sequence == i]
+        rejected = sum(len(word.rejected) for word in own)
+        assert sum(word.accepted for word in own) == result.notes["accepted"] > 0
+        # A guess at the 30th token is never asked about, so up to three have no text to show.
+        assert 0 <= result.notes["drafted"] - result.notes["accepted"] - rejected <= 3 < rejected
+
+
+def test_a_spy_shows_the_tree_that_the_records_would():
+    spy, stopping = show.Spy(MODEL.step(), MODEL), Stopping(6)
+    records = list(beam_search(spy, (1, 2), stopping, width=3))
+    theirs = spy.replay(*(h.tokens for h in records[-1].finished))
+    ours = show.replay_records(records, MODEL)
+    assert theirs.costs == ours.costs
+    for kind in ("node", "winner", "dropped", "finished"):
+        assert drawn(theirs.svg(), kind) == drawn(ours.svg(), kind)
+    assert theirs.answers[0].logprob == pytest.approx(ours.answers[0].logprob, abs=1e-4)
+
+
+def test_a_spy_copes_with_any_order_of_questions():
+    spy = show.Spy(toy, toy)
+    with pytest.raises(ValueError, match="nothing has called"):
+        spy.replay()
+    for texts in (["a dog", "the"], [""], ["the bird", "the bird"]):
+        spy([np.array(toy.encode(text), dtype=int) for text in texts])
+    replay = spy.replay()
+    scores = [node.score for node in replay.tree.nodes.values()]
+    assert np.exp(scores) == pytest.approx([0.49, 0.441, 0.51, 0.1275])
+    assert drawn(replay.svg(), "winner") == []
+    assert drawn(spy.replay([]).svg(), "node") == ["a", "dog", "the", "bird", "(start)"]
+
+
+def with_tokenizer(tokenizer):
+    return Model(Checkpoint("bytes", tiny_model(256).network, tokenizer, bos=(0,), eos=(0,)))
+
+
+def test_each_byte_of_a_character_is_visible():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    byte_level = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    byte_level.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    byte_level.decoder = decoders.ByteLevel()
+    fallback = Tokenizer(
+        models.BPE({f"<0x{b:02X}>": b for b in range(256)}, [], byte_fallback=True)
+    )
+    fallback.decoder = decoders.ByteFallback()
+    for model in map(with_tokenizer, (byte_level, fallback)):
+        labels = map(Labels(model).token, model.encode("€ \n\r\x00"))
+        assert list(labels) == [r"\xe2", r"\x82", r"\xac", "␣", "↵", r"\r", r"\x00"]
+
+
+def test_too_much_is_refused_before_any_decoding():
+    spy = show.Spy(MODEL.step(), MODEL)
+    for settings in ({"num_beams": 201}, {"exact_search": 10_001}, {"best_of": 201}):
+        with pytest.raises(ValueError, match="at most 10,000 prefixes"):
+            show.replay(MODEL, PROMPT, step=spy, **settings)
+    with pytest.raises(ValueError, match="at most 10,000 prefixes"):
+        spy([(1,)] * 10_001)
+    assert not spy.calls
+
+
+@pytest.fixture
+def generate(monkeypatch, tmp_path):
+    """Run the command on the tiny model, in an empty folder. `loads` lists the models it opened."""
+
+    def load(name, device):
+        invoke.loads.append(name)
+        return MODEL
+
+    def invoke(*arguments):
+        return CliRunner().invoke(main, ["generate", PROMPT, "--max-new-tokens", "4", *arguments])
+
+    invoke.loads = []
+    monkeypatch.setattr("minidecode.cli.generate.load", load)
+    monkeypatch.chdir(tmp_path)
+    return invoke
+
+
+@pytest.mark.parametrize("more", [[], ["--num-beams", "3"], ["--json"]])
+def test_the_command_writes_files_and_prints_the_same(generate, more):
+    result = generate(*more, "--html", "page.html", "--svg", "tree.svg")
+    assert result.exit_code == 0 and result.stdout == generate(*more).stdout
+    assert sorted(path.name for path in Path().iterdir()) == ["page.html", "tree.svg"]
+    assert Path("page.html").read_text(encoding="utf-8").startswith("<!doctype html>")
+    assert drawn(Path("tree.svg").read_text(encoding="utf-8"), "winner")
+
+
+def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
+    explained = generate("--explain").stdout
+    assert explained.startswith("Token 1:") and explained.endswith("\n\n" + generate().stdout)
+    result = generate("--explain", "--json", "--num-beams", "2")
+    assert json.loads(result.stdout)["tokens"] and result.stderr.startswith("Step 1:")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--html", "missing/page.html"], "there is no folder"),
+        (["--svg", "."], "not a file"),
+        (["--html", "same", "--svg", "./same"], "different files"),
+        (["--html", "prompts.txt", "--prompts", "prompts.txt"], "different files"),
+    ],
+)
+def test_a_bad_path_is_refused_before_the_model_loads(generate, arguments, message):
+    Path("prompts.txt").write_text("w1")
+    result = generate(*arguments)
+    assert result.exit_code and message in result.stderr and not generate.loads
+
+
+@pytest.mark.parametrize("option", [["--explain"], ["--html", "page.html"]])
+def test_several_prompts_are_refused(generate, option):
+    result = generate("w3", *option)
+    assert result.exit_code and "one prompt, not 2" in result.stderr and not result.stdout
+
+
+def test_a_failed_write_leaves_the_old_file(monkeypatch, tmp_path):
+    def half(path, text, encoding):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    (page := tmp_path / "page.html").write_text("old")
+    monkeypatch.setattr(Path, "write_text", half)
+    with pytest.raises(OSError, match=r"page\.html: No space left"):
+        garden_path().save_html(page)
+    assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
