@@ -43,8 +43,10 @@ def top_p(logits: Array, p: float) -> Array:
     array([ True, False, False,  True])
     """
     _require("top_p", p)
-    ranked = np.sort(checked(logits), axis=-1)[..., ::-1]  # far faster than sorting the ids
-    return _keep(logits, _nucleus(logits, ranked, softmax(ranked), p))
+    probs = softmax(checked(logits))
+    ranked = np.sort(logits.take(_contenders(probs, p), axis=-1), axis=-1)[..., ::-1]
+    ranked_probs = probs.max(axis=-1, keepdims=True) * np.exp(shifted(ranked))
+    return _keep(logits, _nucleus(logits, ranked, ranked_probs, p))
 
 
 def min_p(logits: Array, p: float) -> Array:
@@ -145,6 +147,15 @@ def _nucleus(merit: Array, ranked: Array, probs: Array, p: float) -> Array:
     goal = p - 1e-6 if p < 1 else math.inf  # the slack lets float32 and float64 agree
     short = (mass[..., :-1] < goal).sum(axis=-1, keepdims=True)
     return _first(merit, np.take_along_axis(ranked, short, axis=-1), short + 1)
+
+
+def _contenders(probs: Array, p: float) -> Array:
+    """Ids that surely include the nucleus. Sorting is slow, and most tokens are far too unlikely."""
+    for floor in (1e-3, 1e-4, 1e-5, 1e-6):
+        likely = probs > floor
+        if ((probs * likely).sum(axis=-1) > p + 1e-4).all():
+            return np.flatnonzero(likely.reshape(-1, likely.shape[-1]).any(axis=0))
+    return np.arange(probs.shape[-1], like=probs)
 
 
 def _at_least(logits: Array, floor: Array | float) -> Array:

@@ -93,7 +93,8 @@ class Model:
         run = self.start(prompt, max_new_tokens=max_new_tokens, **settings)
         if not run.streams:
             raise ValueError(
-                "stream gives one sequence as it grows: for beams, searches, several samples or several prompts, use generate"
+                "stream gives one sequence as it grows: for beams, searches, "
+                "several samples or several prompts, use generate"
             )
         return run.stream()
 

@@ -59,4 +59,7 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
 
     generation = Config(files.json("generation_config.json"))
     bos, eos = ids("bos_token_id")[:1], ids("eos_token_id")
-    return Checkpoint(files.name, network, tokenizer, bos, eos, Template(files, tokenizer))
+    template = Template(files, tokenizer)
+    if files.hub:
+        files.hub.remember()
+    return Checkpoint(files.name, network, tokenizer, bos, eos, template)

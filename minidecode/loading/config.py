@@ -1,4 +1,4 @@
-"""Read config.json with care: a setting that changes the maths is used or refused, never ignored."""
+"""Read config.json. A setting that changes the maths is used or refused, never ignored."""
 
 import math
 from collections.abc import Mapping

@@ -90,7 +90,7 @@ def prepare(config: Config) -> Callable[[Tensors], Llama]:
 
 
 def _frequencies(config: Config, head_dim: int) -> Array:
-    """RoPE's speeds. transformers 4 stores rope_theta and rope_scaling; 5 stores rope_parameters."""
+    """RoPE's speeds. transformers 4 stores rope_theta and rope_scaling, and 5 rope_parameters."""
     given = config.section("rope_scaling").values or config.section("rope_parameters").values
     rope = Config({**config.values, "rope_type": given.get("type"), **given})
     rope.choice("partial_rotary_factor", 1)

@@ -17,7 +17,7 @@ ALIGNMENT = 16  # floats: one cache line
 
 
 class Tensors:
-    """A checkpoint's tensors. Taking one removes it, so that `finish` can tell what nothing read."""
+    """A checkpoint's tensors. Taking one removes it, so `finish` can tell what nothing read."""
 
     def __init__(self, files: Files, to_device: Callable[[Array], Array]) -> None:
         self.name, self.to_device = files.name, to_device
@@ -53,7 +53,8 @@ class Tensors:
         """The input and output embeddings. If they are tied, either may be the one stored."""
         names = [name, "lm_head.weight"]
         stored = [name for name in names if name in self.entries]
-        if len(stored) == 2 and tied and np.array_equal(*(self._stored(n, shape) for n in names)):
+        copies = [self._stored(name, shape) for name in stored]
+        if len(stored) == 2 and tied and np.array_equal(copies[0], copies[1]):
             del self.entries[stored.pop()]
         if len(stored) == 1 and tied:
             both = self.take({stored[0]: shape})
@@ -85,14 +86,12 @@ def _widen(stored: Array, target: Array) -> None:
 
 
 def _entries(files: Files) -> dict[str, dict[str, Any]]:
-    if path := files.find("model.safetensors", needed=True):
-        return _header(path)
-    shard_of = files.json("model.safetensors.index.json").get("weight_map")
-    if not isinstance(shard_of, dict):
-        raise FileNotFoundError(
-            f"{files.name} has no model.safetensors, and no index of shards. "
-            "A .bin or .pt file is a pickle, which can run code, so it is never loaded"
-        )
+    index = "model.safetensors.index.json"
+    if files.find("model.safetensors") or not files.find(index):
+        advice = " (a .bin or .pt file is a pickle, which can run code, so it is never loaded)"
+        return _header(files.need("model.safetensors", advice))
+    if not isinstance(shard_of := files.json(index).get("weight_map"), dict):
+        raise ValueError(f"{files.name}: {index} has no weight_map")
     for shard in shard_of.values():
         if not isinstance(shard, str) or Path(shard).name != shard:
             raise ValueError(f"{files.name}: the shard {shard!r} is not a plain file name")
@@ -107,7 +106,7 @@ def _header(path: Path) -> dict[str, dict[str, Any]]:
     """Where each tensor lies. safetensors checks the file, but cannot hand BF16 to NumPy."""
     with path.open("rb") as file:
         try:
-            safe_open(path, "numpy")  # type: ignore[no-untyped-call]
+            safe_open(path, "numpy")
         except SafetensorError as error:
             if file.read(32).startswith(b"version https://git-lfs"):
                 raise ValueError(f"{path} is a Git LFS pointer: run `git lfs pull`") from error

@@ -30,7 +30,7 @@ def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
         raise ValueError(f"the text is too long: the limit is {MOST_CHARACTERS:,} characters")
     if surrogate := re.search("[\ud800-\udfff]", text):
         raise ValueError(
-            f"the text is not valid Unicode: it has a lone surrogate at position {surrogate.start()}"
+            f"the text is not valid Unicode: a lone surrogate at position {surrogate.start()}"
         )
     return tuple(tokenizer.encode(text, add_special_tokens=special).ids)
 
@@ -42,7 +42,7 @@ def decode(tokenizer: Tokenizer, tokens: Sequence[int], after: Tokens = ()) -> s
     """
     before = tokenizer.decode(after[-8:], skip_special_tokens=False) if after else ""
     whole = tokenizer.decode([*after[-8:], *tokens], skip_special_tokens=False)
-    return whole[len(os.path.commonprefix([before, whole])) :]
+    return whole[len(os.path.commonprefix([before, whole])) :]  # noqa: RUF071
 
 
 def is_loose_byte(tokenizer: Tokenizer, token: int) -> bool:

@@ -1,0 +1,307 @@
+"""Time minidecode against transformers, through each one's public API, on an idle machine.
+
+    python scripts/benchmark.py                  the main table
+    python scripts/benchmark.py --suite large    large inputs, and the other decoders
+    python scripts/benchmark.py --only beam --device cuda --random-weights
+
+Both get the same token ids and generate the same number of tokens. They take turns, so that a
+drift in the machine's speed touches both, and each one's best time counts.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import minidecode
+from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
+
+PROMPT = "The weather today is"
+
+
+@dataclass
+class Work:
+    name: str
+    new_tokens: int
+    settings: dict = field(default_factory=dict)
+    prompt_length: int = 4
+    prompts: int = 1
+    target: float | None = None
+    peer: bool = True  # whether transformers can do it too
+
+
+def top_p(samples=1):
+    return {"top_p": 0.9, "do_sample": True, "num_return_sequences": samples}
+
+
+def beam(width):
+    return {"num_beams": width, "length_penalty": 0.0, "early_stopping": "never"}
+
+
+SUITES = {
+    "main": [
+        Work("Greedy, 50 tokens", 50, target=3),
+        Work("Top-p 0.9, 50 tokens", 50, top_p(), target=3),
+        Work("16 top-p samples of 30", 30, top_p(16), target=2.3),
+        Work("64 top-p samples of 100", 100, top_p(64), target=2),
+        Work("Beam 4, 30 tokens", 30, beam(4), target=2),
+        Work("Beam 8, 30 tokens", 30, beam(8), target=1.7),
+        Work("Beam 4 after a 512-token prompt", 30, beam(4), 512, target=3),
+        Work("16 samples after a 512-token prompt", 30, top_p(16), 512, target=6),
+        Work("A 512-token prompt", 1, {}, 512, target=1.5),
+        Work("A 2,048-token prompt", 1, {}, 2048, target=1.2),
+    ],
+    "large": [
+        Work("Beam 2, 30 tokens", 30, beam(2)),
+        Work("Beam 200, 10 tokens", 10, beam(200)),
+        Work("1,000 top-p samples of 8", 8, top_p(1000)),
+        Work("500 prompts of 12, 8 tokens each", 8, {}, 12, 500),
+        Work("Greedy, 2,000 tokens", 2000),
+        Work("An 8,000-token prompt", 1, {}, 8000),
+        Work("Top-k 40, 8 samples of 20", 20, top_p(8) | {"top_p": 1.0, "top_k": 40}),
+        Work("Min-p 0.1, 8 samples of 20", 20, top_p(8) | {"top_p": 1.0, "min_p": 0.1}),
+        Work("Typical 0.9, 8 samples of 20", 20, top_p(8) | {"top_p": 1.0, "typical_p": 0.9}),
+        Work("Eta 0.001, 8 samples of 20", 20, top_p(8) | {"top_p": 1.0, "eta_cutoff": 0.001}),
+        Work(
+            "Beam 4 with penalties, 30 tokens",
+            30,
+            beam(4) | {"repetition_penalty": 1.2, "no_repeat_ngram_size": 3},
+        ),
+        Work("Mirostat, 50 tokens", 50, {"mirostat": 4}, peer=False),
+        Work("Gumbel-max, 50 tokens", 50, {"sampler": "gumbel"}, peer=False),
+        Work(
+            "Stochastic beam 8, 30 tokens",
+            30,
+            {"sampler": "stochastic-beam", "num_return_sequences": 8},
+            peer=False,
+        ),
+        Work(
+            "Diverse beam 8 in 4 groups, 30 tokens",
+            30,
+            {"num_beams": 8, "num_beam_groups": 4},
+            peer=False,
+        ),
+        Work("MBR over 16 samples of 30", 30, {"mbr": 16}, peer=False),
+        Work("Exact search, 100 nodes", 8, {"exact_search": 100}, peer=False),
+    ],
+    "gpu": [
+        Work("Greedy, 50 tokens", 50, target=8),
+        Work("Beam 8, 30 tokens", 30, beam(8), target=5),
+        Work("64 top-p samples of 30", 30, top_p(64), target=3),
+        Work("256 top-p samples of 30", 30, top_p(256), target=1),
+    ],
+}
+
+
+def timed(function):
+    time.sleep(0.2)  # the other library's threads spin for a while before they rest
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def race(functions, seconds):
+    """Each function's best time: they take turns for about `seconds`, and nine rounds at most."""
+    rounds, start = [], time.perf_counter()
+    while not rounds or (time.perf_counter() - start < seconds and len(rounds) < 9):
+        rounds.append([timed(function) for function in functions])
+    return np.min(rounds, axis=0).tolist()
+
+
+def row(name, times, target=None):
+    ours, *peers = times
+    cells = [f"{t:.2f} s | {t / ours:.2f}" for t in peers] + [" | "] * (2 - len(peers))
+    print(f"| {name} | {ours:.2f} s | {' | '.join(cells)} | {target or ''} |", flush=True)
+
+
+def runners(work, model, peers):
+    ids = np.random.default_rng(0).integers(100, 10_000, (work.prompts, work.prompt_length))
+    settings = work.settings | {
+        "max_new_tokens": work.new_tokens,
+        "min_new_tokens": work.new_tokens,
+    }
+    prompts = list(map(tuple, ids.tolist()))
+    yield lambda: model.generate(prompts, seed=0, **settings)
+    for peer in peers if work.peer else ():
+        yield peer_runner(peer, prompts, settings)
+
+
+def peer_runner(peer, prompts, settings):
+    ids = torch.tensor(prompts, device=peer.device)
+    extra = {"attention_mask": torch.ones_like(ids), "pad_token_id": 0, "top_k": 0}
+    return lambda: peer.generate(ids, **extra | settings).tolist()
+
+
+def floor(model, peers, seconds):
+    """A token must read every weight once. Time just that, as one matrix-vector product."""
+    size = peers[0].num_parameters()
+    if peers[0].config.model_type == "gpt2":
+        size -= peers[0].transformer.wpe.weight.numel()  # looked up, not read
+    weights, vector = np.ones((size // 1024, 1024), np.float32), np.ones(1024, np.float32)
+    greedy = next(runners(SUITES["main"][0], model, []))
+    ours, least = race([greedy, lambda: [weights @ vector for _ in range(50)]], seconds)
+    print(
+        f"\nGreedy takes {ours * 20:.1f} ms a token. Reading {size * 4e-6:.0f} MB of weights takes"
+    )
+    print(f"{least * 20:.1f} ms, so greedy is {ours / least - 1:.0%} above the floor.")
+
+
+def child(code):
+    """Run Python code in a process of its own, and return its peak memory in MiB (Linux)."""
+    peak = "\nprint(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    done = subprocess.run([sys.executable, "-c", code + peak], capture_output=True, check=True)
+    return int(done.stdout.split()[-1]) // 1024
+
+
+def whole_process(name, seconds):
+    ours = f"from minidecode.cli.main import main\nmain(['generate', {PROMPT!r}, '--model', {name!r}], standalone_mode=False)"
+    theirs = (
+        "import torch, transformers as t\n"
+        f"tokenizer = t.AutoTokenizer.from_pretrained({name!r}, local_files_only=True)\n"
+        f"model = t.AutoModelForCausalLM.from_pretrained({name!r}, dtype=torch.float32, local_files_only=True)\n"
+        f"ids = model.generate(**tokenizer({PROMPT!r}, return_tensors='pt'), max_new_tokens=50)\n"
+        "print(tokenizer.decode(ids[0]))"
+    )
+    peaks = {}
+    times = race([lambda c=c: peaks.update({c: child(c)}) for c in (ours, theirs)], 3 * seconds)
+    row(f"Whole process, 50 greedy tokens ({peaks[ours]} against {peaks[theirs]} MiB)", times, 4)
+
+
+def other_features(name, model, peers, seconds):
+    """The large workloads that are not one call of `generate`."""
+    text = tuple(np.random.default_rng(0).integers(100, 10_000, 4000).tolist())
+    ids = torch.tensor([text], device=peers[0].device)
+    scorers = [torch.no_grad()(lambda p=p: p(ids, labels=ids).loss.item()) for p in peers]
+    row("Scoring 4,000 tokens", race([lambda: model.score(text), *scorers], seconds))
+
+    def chat():
+        messages = []
+        for turn in range(30):
+            messages.append({"role": "user", "content": f"Tell me a fact about the number {turn}."})
+            reply = "".join(talker.chat(messages, max_new_tokens=20, min_new_tokens=20))
+            messages.append({"role": "assistant", "content": reply})
+
+    talker = minidecode.load(CHAT_MODEL, model.device)
+    row("A 30-turn chat, 20 tokens a reply", race([chat], 0))
+    row(
+        "`minidecode --help`",
+        race(
+            [
+                lambda: subprocess.run(
+                    [sys.executable, "-m", "minidecode", "--help"], capture_output=True, check=True
+                )
+            ],
+            3,
+        ),
+    )
+    peak = child(f"import minidecode\nminidecode.load({name!r}).generate(tuple(range(8000)), 1)")
+    print(f"\nA process that reads an 8,000-token prompt peaks at {peak} MiB.")
+
+
+def speculation(model, seconds):
+    """Each against plain greedy decoding, which gives the same text."""
+    passage = (
+        "The lighthouse keeper climbed the stairs at dusk, trimmed the wick and wound the clock. "
+        "Out past the reef a trawler turned for home, low in the water and trailing gulls. He wrote "
+        "the hour in his log, put the kettle on the stove, and waited for the fog to come in."
+    )
+    larger = minidecode.load("HuggingFaceTB/SmolLM2-360M", model.device)
+    for name, target, prompt, settings in [
+        (
+            "Prompt lookup, quoting",
+            model,
+            f"{passage}\n\nOnce more: {passage[:30]}",
+            {"prompt_lookup_num_tokens": 10},
+        ),
+        (
+            "Prompt lookup, not quoting",
+            model,
+            "In 1905, Einstein",
+            {"prompt_lookup_num_tokens": 10},
+        ),
+        ("SmolLM2-360M with 135M as its draft", larger, "In 1905, Einstein", {"draft": model}),
+    ]:
+        fast, plain = (partial(target.generate, prompt, 50, **s) for s in (settings, {}))
+        ours, greedy = race([fast, plain], seconds)
+        rate = fast()[0].notes["acceptance_rate"]
+        print(
+            f"{name}: {ours:.2f} s against {greedy:.2f} s, {greedy / ours:.2f}x; {rate:.0%} accepted"
+        )
+
+
+def save_random_weights(folder):
+    """A checkpoint of SmolLM2-135M's shape, for a machine with no network."""
+    config = transformers.LlamaConfig(
+        vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
+        num_attention_heads=9, num_key_value_heads=3, max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    )  # fmt: skip
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(49152)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(os.path.join(folder, "tokenizer.json"))
+    return folder
+
+
+def main(scratch):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--suite", choices=[*SUITES, "speculation"])
+    parser.add_argument("--only", default="", help="a pattern: run the rows whose names match")
+    parser.add_argument("--seconds", type=float, default=15, help="about how long to repeat a row")
+    parser.add_argument("--no-bfloat16", action="store_true")
+    parser.add_argument("--random-weights", action="store_true")
+    args = parser.parse_args()
+    suite = args.suite or ("gpu" if args.device == "cuda" else "main")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+    def wanted(name):
+        return re.search(args.only, name, re.IGNORECASE)
+
+    def load_peer(dtype):
+        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(args.device)
+
+    name = save_random_weights(scratch) if args.random_weights else args.model
+    model = minidecode.load(name, args.device)
+    if suite == "speculation":
+        return speculation(model, args.seconds)
+    peers = [load_peer(torch.float32)] + ([] if args.no_bfloat16 else [load_peer(torch.bfloat16)])
+    first, *_ = race(list(runners(SUITES["main"][0], model, peers)), 0)
+    print(f"{name} on {args.device}. The first call, with any warm-up, took {first:.2f} s.\n")
+    print("| Work | minidecode | transformers float32 | Ratio | bfloat16 | Ratio | Target |")
+    print("|---|---|---|---|---|---|---|")
+    for work in SUITES[suite]:
+        if wanted(work.name) and work.prompt_length + work.new_tokens <= model.context:
+            row(work.name, race(list(runners(work, model, peers)), args.seconds), work.target)
+
+    if suite == "gpu" and wanted("compiled"):
+        [ours] = runners(SUITES["gpu"][0], model, [])
+        static = {"max_new_tokens": 50, "min_new_tokens": 50, "cache_implementation": "static"}
+        compiled = peer_runner(peers[0], [(100, 101, 102, 103)], static)
+        compiled()  # on a GPU, a static cache makes transformers compile the model
+        row("Greedy, against the compiled static cache", race([ours, compiled], args.seconds), 1)
+    if suite == "large" and wanted("other features"):
+        other_features(name, model, peers, args.seconds)
+    if suite == "main" and wanted("whole process") and not args.random_weights:
+        whole_process(name, args.seconds)
+    if suite == "main" and wanted("floor"):
+        floor(model, peers, args.seconds)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)
