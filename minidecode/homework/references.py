@@ -1,0 +1,90 @@
+"""The right answers: the library's own code, behind the exercises' simpler signatures.
+
+Where a solution takes `rng`, its reference gives the exact distribution of its results.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from minidecode.decoders import beam, sampling, speculative
+from minidecode.decoders import greedy as greedy_decoder
+from minidecode.decoders.hypothesis import Stopping, answer
+from minidecode.decoders.rerank import token_logprobs
+from minidecode.homework.standins import forward
+from minidecode.models import layers
+from minidecode.models.rnn import gru
+from minidecode.step import Array, Step, Tokens, softmax
+from minidecode.testing import decoder_distribution
+
+
+def greedy(step: Step, prompt: Tokens, most: int, eos: int) -> Tokens:
+    return answer(greedy_decoder.greedy(step, prompt, Stopping(most, [eos])))[0].tokens
+
+
+def gumbel_max(logits: Array, rng: object) -> dict[int, float]:
+    return dict(enumerate(softmax(logits).tolist()))
+
+
+def sample(step: Step, prompt: Tokens, most: int, eos: int, rng: object) -> dict[Tokens, float]:
+    stopping = Stopping(most, [eos])
+    return decoder_distribution(lambda choose: sampling.sample(step, prompt, stopping, choose))
+
+
+def score(step: Step, prompt: Tokens, tokens: Tokens) -> float:
+    return sum(token_logprobs(step, prompt, tokens))
+
+
+def beam_search(
+    step: Step, prompt: Tokens, most: int, eos: int, width: int, alpha: float = 0
+) -> list[tuple[Tokens, float]]:
+    search = beam.beam_search(step, prompt, Stopping(most, [eos]), width, length_penalty=alpha)
+    return [(hypothesis.tokens, hypothesis.score) for hypothesis in answer(search)]
+
+
+def speculative_accept(
+    guesses: Tokens, q: Array, p: Array, eos: int, rng: object
+) -> dict[Tokens, float]:
+    def first_round(choose: sampling.Choose) -> Tokens:
+        records = speculative.speculate(
+            lambda prefixes: np.log(p[[len(prefix) for prefix in prefixes]]),
+            (),
+            Stopping(len(p), [eos]),
+            choose,
+            lambda hypothesis, draw: zip(guesses, q),
+        )
+        return next(records).grown[-1].tokens
+
+    return decoder_distribution(first_round)
+
+
+def gru_step(x: Array, h: Array, *weights: Array) -> Array:
+    names = ["gru.input.weight", "gru.hidden.weight", "gru.input.bias", "gru.hidden.bias"]
+    return gru.gru_step(dict(zip(names, weights)), "gru", x[None], h[None])[0]
+
+
+def causal_attention(queries: Array, keys: Array, values: Array) -> Array:
+    return grouped_query_attention(queries[None], keys[None], values[None])[0]
+
+
+def grouped_query_attention(queries: Array, keys: Array, values: Array) -> Array:
+    (heads, n, d), slots = queries.shape, keys.shape[1]
+    mask = layers.as_mask(np.tri(n, slots, slots - n, dtype=bool))
+    mixed = layers.attention(queries.transpose(1, 0, 2), keys, values, mask)
+    return mixed.reshape(n, heads, d).transpose(1, 0, 2)
+
+
+def rope(x: Array, positions: Array, frequencies: Array) -> Array:
+    return layers.rope(x[:, None], *layers.rotation(positions, frequencies))[:, 0]
+
+
+def kv_cache(prefixes: list[Tokens]) -> list[Array]:
+    """The library's cache is a tree, so the reference is to have no cache at all."""
+    results = []
+    for prefix in prefixes:
+        past: list[Any] = []
+        for position, token in enumerate(prefix):
+            logits, entry = forward(token, position, past)
+            past.append(entry)
+        results.append(logits)
+    return results

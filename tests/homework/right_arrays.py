@@ -1,0 +1,165 @@
+"""Right solutions that are vectorised, in float32, and return log-probabilities or shift logits."""
+
+import numpy as np
+
+
+def logs(x):
+    x = np.asarray(x, dtype=np.float32)
+    x = x - np.amax(x, -1)[..., None]
+    return x - np.logaddexp.reduce(x, axis=-1, keepdims=True)
+
+
+def softmax(logits):
+    return np.exp(logs(logits))
+
+
+def decode(pick, step, prompt, limit, eos):
+    text = np.array(prompt)
+    for _ in range(limit):
+        text = np.append(text, pick(step([tuple(text)])[0]))
+        if text[-1] == eos:
+            break
+    return text[len(prompt) :]
+
+
+def greedy(step, prompt, limit, eos):
+    return decode(np.argmax, step, prompt, limit, eos)
+
+
+def inverse_cdf(probs, u):
+    order = np.argsort(-probs)[: np.count_nonzero(probs)]
+    edges = np.cumsum(probs[order], dtype=np.float32)
+    return order[min(np.searchsorted(edges, u), len(order) - 1)]
+
+
+def gumbel_max(logits, rng):
+    return np.argmin(rng.exponential(size=logits.shape) / np.exp(logits))
+
+
+def temperature(logits, t):
+    return logs((logits - logits.max()) / t) if t > 0 else top_k(logits, 1)
+
+
+def without(logits, tokens):
+    result = logits.astype(np.float32) + 100
+    result[tokens] = np.finfo(np.float32).min
+    return result
+
+
+def top_k(logits, k):
+    return without(logits, np.argpartition(-logits, k - 1)[k:])
+
+
+def nucleus(logits, order, p):
+    size = np.searchsorted(softmax(logits)[order].cumsum(), p) + 1
+    return logs(without(logits, order[size:]))
+
+
+def top_p(logits, p):
+    return logits if p >= 1 else nucleus(logits, logits.argsort()[::-1], p)
+
+
+def min_p(logits, p):
+    return without(logits, softmax(logits) / softmax(logits).max() < p)
+
+
+def repetition_penalty(logits, tokens, penalty):
+    seen = np.isin(np.arange(logits.size), tokens)
+    return logs(logits * penalty ** -(np.sign(logits) * seen))
+
+
+def no_repeat_ngram(logits, tokens, n):
+    if len(tokens) < n:
+        return logits
+    windows = np.lib.stride_tricks.sliding_window_view(tokens, n)
+    return without(logits, windows[(windows[:, :-1] == windows[-1, 1:]).all(1), -1])
+
+
+def sample(step, prompt, limit, eos, rng):
+    return decode(lambda row: rng.choice(row.size, p=softmax(row)), step, prompt, limit, eos)
+
+
+def score(step, prompt, tokens):
+    rows = logs(step([prompt + tokens[:i] for i in range(len(tokens))]))
+    return rows[np.arange(len(tokens)), list(tokens)].sum()
+
+
+def beam_search(step, prompt, limit, eos, width):
+    return length_penalty(step, prompt, limit, eos, width, 0.0)
+
+
+def length_penalty(step, prompt, limit, eos, width, alpha):
+    texts, totals, done = np.array([prompt]), np.zeros(1, np.float32), []
+    for length in range(1, limit + 1):
+        grid = totals[:, None] + logs(step(texts))
+        best = grid.ravel().argsort()[::-1][: min(2 * width, np.isfinite(grid).sum())]
+        parents, tokens = np.divmod(best, grid.shape[1])
+        texts, totals = np.column_stack([texts[parents], tokens]), grid.ravel()[best]
+        ended = (tokens == eos) | (length == limit)
+        for i in np.flatnonzero(ended[:width]):
+            done.append((texts[i, len(prompt) :], totals[i] / length**alpha))
+        done = sorted(done, key=lambda beam: beam[1], reverse=True)[:width]
+        texts, totals = texts[~ended][:width], totals[~ended][:width]
+        if not totals.size or (len(done) == width and totals[0] / limit**alpha < done[-1][1]):
+            return done
+
+
+def gru_step(x, h, w, u, w_bias, u_bias):
+    a, b = (np.float32(v).reshape(3, -1) for v in (w.T @ x + w_bias, u.T @ h + u_bias))
+    reset, keep = (1 + np.tanh((a + b)[:2] / 2)) / 2
+    new = np.tanh(a[2] + reset * b[2])
+    return new + keep * (h - new)
+
+
+def causal_attention(queries, keys, values):
+    scores = np.einsum("...nd,...sd->...ns", queries, keys) * keys.shape[-1] ** -0.5
+    n, s = scores.shape[-2:]
+    return softmax(scores + np.triu(np.full((n, s), -1e9), s - n + 1)) @ values
+
+
+def rope(x, positions, frequencies):
+    angles = np.tile(np.outer(positions, frequencies), 2).astype(np.float32)
+    signs = np.repeat([-1, 1], len(frequencies))
+    return x * np.cos(angles) + signs * np.roll(x, len(frequencies), 1) * np.sin(angles)
+
+
+def grouped_query_attention(queries, keys, values):
+    times = len(queries) // len(keys)
+    return causal_attention(queries, keys.repeat(times, 0), values.repeat(times, 0))
+
+
+def kv_cache(forward, prefix, cache):
+    tokens, entries = cache = ([], []) if cache is None else cache
+    while tokens != list(prefix[:-1][: len(tokens)]):
+        del tokens[-1], entries[-1]
+    for token in prefix[len(tokens) :]:
+        logits, entry = forward(token, len(tokens), tuple(entries))
+        tokens.append(token)
+        entries.append(entry)
+    return logits, cache
+
+
+def speculative_accept(guesses, q, p, eos, rng):
+    rows, guesses = np.arange(len(guesses)), np.array(guesses)
+    kept = int(np.cumprod(rng.random(len(rows)) < p[rows, guesses] / q[rows, guesses]).sum())
+    left = np.clip(p[kept] - (q[kept] if kept < len(q) else 0), 0, None)
+    tokens = [*guesses[:kept], rng.multinomial(1, left / left.sum()).argmax()]
+    return tokens[: tokens.index(eos) + 1] if eos in tokens else tokens
+
+
+def debug_typical(logits, p):
+    return nucleus(logits, np.argsort(abs(logs(logits) - softmax(logits) @ logs(logits))), p)
+
+
+def test_top_p(candidate):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        logits, p = rng.integers(-3, 4, size=6).astype(float), rng.choice([0, rng.random()])
+        logits.flags.writeable = False
+        result, probs = candidate(logits, p), softmax(logits)
+        kept = np.isfinite(result)
+        np.testing.assert_array_equal(result, np.where(kept, logits, -np.inf))
+        assert logits[kept].min() >= logits[~kept].max(initial=-np.inf)
+        assert probs[kept].sum() > p - 1e-5
+        assert kept.sum() == 1 or probs[kept].sum() - probs[kept].min() < p + 1e-5
+    assert np.isfinite(candidate(np.array([-99.0, 5.0]), 1.0)).all()

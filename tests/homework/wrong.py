@@ -1,0 +1,235 @@
+"""Wrong solutions as students write them, sharing no code with the grader's own mistakes.
+
+Each of WRONG is (the exercise, the names that the grader must give, the solution).
+"""
+
+import numpy as np
+from homework import right_arrays as right
+from homework.right_arrays import logs, softmax
+
+
+def masked(logits, tokens, fill=-1e9):
+    result = np.array(logits)
+    result[tokens] = fill
+    return result
+
+
+def in_place_softmax(x):
+    x -= x.max(-1, keepdims=True)
+    np.exp(x, out=x)
+    return x / x.sum(-1, keepdims=True)
+
+
+def column_softmax(x):
+    e = np.exp(x - np.max(x, axis=0))
+    return e / np.sum(e, axis=0)
+
+
+def tempered(formula):
+    return lambda x, t: formula(x, t) if t else right.top_k(x, 1)
+
+
+def nucleus(size, mass=softmax, guarded=True):
+    def top_p(x, p):
+        order = x.argsort()[::-1]
+        return x if p == 1 and guarded else masked(x, order[size(mass(x)[order].cumsum(), p) :])
+
+    return top_p
+
+
+def reaching(sums, p):
+    return next((i + 1 for i, total in enumerate(sums) if total >= p), len(sums))
+
+
+def penalise_each(x, tokens, penalty):
+    x = list(x)
+    for token in tokens:
+        x[token] = x[token] * penalty if x[token] < 0 else x[token] / penalty
+    return x
+
+
+def clamped_cdf(probs, u):
+    return min(np.searchsorted(np.cumsum(probs), u, side="right"), len(probs) - 1)
+
+
+def unfinished_cdf(probs, u):
+    for token, total in enumerate(np.cumsum(probs)):
+        if u < total:
+            return token
+
+
+def sample_with_one_uniform(step, prompt, limit, eos, rng):
+    u = rng.uniform()
+    return right.decode(lambda row: clamped_cdf(softmax(row), u), step, prompt, limit, eos)
+
+
+def shifted_score(step, prompt, tokens):
+    rows = logs(step([prompt + tokens[: i + 1] for i in range(len(tokens))]))
+    return sum(row[token] for row, token in zip(rows, tokens))
+
+
+def search(slip):
+    def beam_search(step, prompt, limit, eos, width, alpha=0):
+        beams, done = [(0, 0, ())] * (width if slip == "copies" else 1), []
+        while beams:
+            pool = []
+            for _, total, tokens in beams:
+                row = logs(step([prompt + tokens])[0])
+                for token in [row.argmax()] if slip == "one child" else np.flatnonzero(row > -99):
+                    key = row[token] if slip == "last step" else total + row[token]
+                    pool.append((key, total + row[token], (*tokens, token)))
+            pool.sort(key=lambda c: -c[0])
+            if slip == "backpointer":
+                pool = [
+                    (k, t, beams[i % len(beams)][2] + c[-1:]) for i, (k, t, c) in enumerate(pool)
+                ]
+            end = None if slip == "no eos" else eos
+            beams = [c for c in pool if c[2][-1] != end and len(c[2]) < limit][:width]
+            extra = len(prompt) if slip == "prompt" else 0
+            ended = [c for c in pool[:width] if c[2][-1] == end or len(c[2]) == limit]
+            done += [(c[2], c[1] / (extra + len(c[2])) ** alpha) for c in ended]
+            done = sorted(done, key=lambda d: -d[1])[:width]
+            if len(done) == width and slip != "no stop":
+                hopes = [
+                    c[1] / (len(c[2]) if slip == "now" else extra + limit) ** alpha for c in beams
+                ]
+                if slip == "full" or max(hopes, default=-np.inf) < done[-1][1]:
+                    break
+        return done
+
+    return beam_search
+
+
+def square_mask_attention(q, k, v):
+    scores = q @ k.T / np.sqrt(q.shape[1])
+    scores[np.triu(np.ones_like(scores), 1) > 0] = -1e9
+    return softmax(scores) @ v
+
+
+def neighbour_rope(x, positions, frequencies):
+    return (x.view(complex) * np.exp(1j * np.outer(positions, frequencies))).view(float)
+
+
+def swapped_gates(x, h, *weights):
+    order = np.arange(3 * len(h)).reshape(3, -1)[[1, 0, 2]].ravel()
+    return right.gru_step(x, h, *(weight[..., order] for weight in weights))
+
+
+def cache(position=lambda new, past: len(past), checks=True):
+    def kv_cache(forward, prefix, old):
+        kept = []
+        for token, (was, entry) in zip(prefix[:-1], old or []):
+            if checks and token != was:
+                break
+            kept.append((token, entry))
+        for new, token in enumerate(prefix[len(kept) :]):
+            logits, entry = forward(token, position(new, kept), [e for _, e in kept])
+            kept.append((token, entry))
+        return logits, kept
+
+    return kv_cache
+
+
+def accept(ratio=np.divide, left=lambda p, q: (p - q).clip(0), bonus=True):
+    def speculative_accept(guesses, q, p, eos, rng):
+        out = []
+        for i, x in enumerate(guesses):
+            if rng.uniform() > ratio(p[i][x], q[i][x]):
+                weights = left(p[i], q[i])
+                return [*out, rng.choice(len(weights), p=weights / weights.sum())]
+            out.append(x)
+            if x == eos:
+                return out
+        return [*out, rng.choice(p.shape[1], p=p[-1])] if bonus else out
+
+    return speculative_accept
+
+
+OFF_BY_ONE = "has a length that is off by one"
+UNSORTED = "does not map sorted positions back to token ids"
+CROSSING = "drops the token that crosses p"
+EMPTY = "can leave the nucleus empty"
+MASS = "adds up logits, or mass that is not normalised"
+WINDOW = "has a window that is off by one"
+ZERO = "can pick a token of probability 0"
+
+# fmt: off
+WRONG = [
+    ("softmax", ["does not subtract the maximum"],
+     lambda x: (np.exp(x).T / np.exp(x).T.sum(0)).T),
+    ("softmax", ["works along the wrong axis"], column_softmax),
+    ("softmax", ["works along the wrong axis"], lambda x: softmax(x.ravel()).reshape(x.shape)),
+    ("softmax", ["overwrites its input"], in_place_softmax),
+    ("temperature", ["ignores the temperature"], tempered(lambda x, t: x)),
+    ("temperature", ["applies the temperature twice"],
+     lambda x, t: right.temperature(right.temperature(x, t), t) if t else right.top_k(x, 1)),
+    ("temperature", ["multiplies by the temperature"], tempered(lambda x, t: t * x)),
+    ("temperature", ["multiplies by the temperature", "has no case for t = 0"], np.multiply),
+    ("temperature", ["applies the temperature to probabilities"],
+     tempered(lambda x, t: softmax(x) / t)),
+    ("temperature", ["overflows near 0"], tempered(np.divide)),
+    ("temperature", ["overflows near 0", "has no case for t = 0"], np.divide),
+    ("top_k", ["keeps k + 1 tokens"], lambda x, k: masked(x, x.argsort()[: -k - 1])),
+    ("top_k", [UNSORTED], lambda x, k: masked(x, np.argsort(-x) >= k)),
+    ("top_k", [UNSORTED], lambda x, k: masked(np.sort(x)[::-1], slice(k, None))),
+    ("top_k", ["masks with 0"], lambda x, k: masked(x, np.argsort(-x, stable=True)[k:], 0)),
+    ("top_k", ["keeps every token that ties for the last place"],
+     lambda x, k: masked(x, x < sorted(x)[-k])),
+    ("top_p", [CROSSING], nucleus(lambda sums, p: max(1, sum(sums <= p)))),
+    ("top_p", [CROSSING, EMPTY], nucleus(lambda sums, p: sum(sums <= p), guarded=False)),
+    ("top_p", [EMPTY], nucleus(lambda sums, p: sum(np.r_[0, sums[:-1]] < p))),
+    ("top_p", ["loses tokens at p = 1"], nucleus(reaching, guarded=False)),
+    ("top_p", [MASS], nucleus(reaching, mass=np.exp)),
+    ("top_p", [MASS], nucleus(reaching, mass=np.array)),
+    ("min_p", ["uses an absolute threshold"], lambda x, p: masked(x, softmax(x) < p)),
+    ("min_p", ["applies the threshold to logits"], lambda x, p: masked(x, x < p * max(x))),
+    ("repetition_penalty", ["divides negative logits"],
+     lambda x, seen, penalty: [v / penalty if i in seen else v for i, v in enumerate(x)]),
+    ("repetition_penalty", ["penalises once per occurrence"], penalise_each),
+    ("no_repeat_ngram", [WINDOW], lambda x, seen, n: right.no_repeat_ngram(x, seen, n + 1)),
+    ("inverse_cdf", ["runs off the end of the CDF"], unfinished_cdf),
+    ("inverse_cdf", ["runs off the end of the CDF"], lambda p, u: np.argmax(u < p.cumsum())),
+    ("inverse_cdf", [ZERO], clamped_cdf),
+    ("inverse_cdf", [ZERO], lambda p, u: np.searchsorted(p.cumsum() / p.sum(), u)),
+    ("gumbel_max", ["gives the noise the wrong sign"],
+     lambda x, rng: np.argmax(x + np.log(rng.exponential(size=x.size)))),
+    ("gumbel_max", ["reuses one uniform number for every token"],
+     lambda x, rng: np.argmax(x + rng.gumbel())),
+    ("sample", ["reuses one uniform number at every step"], sample_with_one_uniform),
+    ("sample", ["runs past EOS"], lambda s, p, n, eos, rng: right.sample(s, p, n, -1, rng)),
+    ("greedy", ["runs past EOS"], lambda s, p, n, eos: right.greedy(s, p, n, -1)),
+    ("greedy", [OFF_BY_ONE], lambda s, p, n, eos: right.greedy(s, p, n + 1, eos)),
+    ("greedy", ["counts the prompt"], lambda s, p, n, eos: [*p, *right.greedy(s, p, n, eos)]),
+    ("score", ["has scores shifted by one"], shifted_score),
+    ("score", ["counts the prompt"], lambda s, p, t: right.score(s, p[:1], p[1:] + t)),
+    ("beam_search", ["starts with copies of one beam"], search("copies")),
+    ("beam_search", ["extends finished beams"], search("no eos")),
+    ("beam_search", ["ranks by the last step only"], search("last step")),
+    ("beam_search", ["keeps only the best child of each parent"], search("one child")),
+    ("beam_search", ["stops too early"], search("full")),
+    ("beam_search", ["follows the wrong backpointer"], search("backpointer")),
+    ("length_penalty", ["normalises by the wrong length"], search("prompt")),
+    ("length_penalty", ["stops too early"], search("now")),
+    ("length_penalty", ["never stops early"], search("no stop")),
+    ("causal_attention", ["does not scale by sqrt(d)"],
+     lambda q, k, v: right.causal_attention(q * q.shape[1] ** 0.5, k, v)),
+    ("causal_attention", ["misaligns the mask when keys outnumber queries"], square_mask_attention),
+    ("grouped_query_attention", ["tiles the key-value heads, rather than repeating each"],
+     lambda q, k, v: right.causal_attention(q, *np.tile([k, v], (1, len(q) // len(k), 1, 1)))),
+    ("rope", ["pairs neighbours, not halves"], neighbour_rope),
+    ("rope", ["restarts the position"], lambda x, _, f: right.rope(x, range(len(x)), f)),
+    ("kv_cache", ["restarts the position"], cache(lambda new, past: new)),
+    ("kv_cache", ["advances the position twice"], cache(lambda new, past: len(past) + new)),
+    ("kv_cache", ["keeps stale entries after a branch"], cache(checks=False)),
+    ("gru_step", ["swaps the gates"], swapped_gates),
+    ("gru_step", ["does not carry the state"],
+     lambda x, h, *weights: right.gru_step(x, np.zeros_like(h), *weights)),
+    ("speculative_accept", ["inverts the ratio"], accept(ratio=lambda p, q: q / p)),
+    ("speculative_accept", ["redraws from p, not from the residual"], accept(left=lambda p, q: p)),
+    ("speculative_accept", ["takes a softmax of the residual"],
+     accept(left=lambda p, q: np.exp((p - q).clip(0)))),
+    ("speculative_accept", ["draws no bonus token"], accept(bonus=False)),
+    ("speculative_accept", ["does not stop at EOS"],
+     lambda g, q, p, eos, rng: right.speculative_accept(g, q, p, -1, rng)),
+]
+# fmt: on
