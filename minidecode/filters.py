@@ -150,7 +150,7 @@ def _nucleus(merit: Array, ranked: Array, probs: Array, p: float) -> Array:
 
 
 def _contenders(probs: Array, p: float) -> Array:
-    """Ids that surely include the nucleus. Sorting is slow, and most tokens are far too unlikely."""
+    """Ids that surely include the nucleus. Sorting is slow, and most tokens are too unlikely."""
     for floor in (1e-3, 1e-4, 1e-5, 1e-6):
         likely = probs > floor
         if ((probs * likely).sum(axis=-1) > p + 1e-4).all():

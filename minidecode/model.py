@@ -19,6 +19,7 @@ from minidecode.generation.settings import Settings
 from minidecode.loading import text as texts
 from minidecode.loading.checkpoint import Checkpoint, read_checkpoint
 from minidecode.loading.template import Messages
+from minidecode.models import cuda
 from minidecode.models.cache import CHUNK, Cache, Storage
 from minidecode.models.rnn.common import NEWLINE
 from minidecode.models.rnn.memo import RNN
@@ -35,12 +36,7 @@ def load(name: str | Path = DEFAULT_MODEL, device: str = "cpu") -> Model:
         raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
     if not isinstance(name, str | Path) or not name:
         raise ValueError(f"a model is given by a name or a folder, not {name!r}")
-    if device == "cuda":
-        from minidecode.models.cuda import to_device
-
-        checkpoint = read_checkpoint(name, to_device)
-    else:
-        checkpoint = read_checkpoint(name, np.asarray)
+    checkpoint = read_checkpoint(name, cuda.cupy().asarray if device == "cuda" else np.asarray)
     return (EncoderDecoder if isinstance(checkpoint.network, RNN) else Model)(checkpoint, device)
 
 
@@ -61,6 +57,7 @@ class Model:
         self.tokenizer, self.bos, self.eos = checkpoint.tokenizer, checkpoint.bos, checkpoint.eos
         self.vocab_size, self.context = checkpoint.network.vocab_size, checkpoint.network.context
         self._partners: dict[str, Model] = {}
+        self._idle: list[Storage] = []
 
     def __repr__(self) -> str:
         return f"<minidecode model {self.name} on {self.device}>"
@@ -203,7 +200,7 @@ class Model:
 
     def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
         """How many sequences to decode side by side: more would cost memory and gain little."""
-        rows, tokens = (256, 2**16) if self.device == "cuda" else (128, 2**14)
+        rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**14)
         return max(1, min(rows, tokens // (prompt_length + new_tokens)))
 
     def with_latent(self, prefix: Tokens, seed: Any) -> Tokens:
@@ -233,9 +230,7 @@ class Model:
 
     def _cache(self) -> Cache:
         if self.device == "cuda":
-            from minidecode.models.cuda import graph_cache
-
-            return graph_cache(self.network)
+            return cuda.graph_cache(self.network, self._idle)
         return Cache(Storage(self.network))
 
     def _scored_tokens(self, prefix: Tokens, text: str) -> Tokens:

@@ -164,14 +164,16 @@ def child(code):
 
 
 def whole_process(name, seconds):
-    ours = f"from minidecode.cli.main import main\nmain(['generate', {PROMPT!r}, '--model', {name!r}], standalone_mode=False)"
-    theirs = (
-        "import torch, transformers as t\n"
-        f"tokenizer = t.AutoTokenizer.from_pretrained({name!r}, local_files_only=True)\n"
-        f"model = t.AutoModelForCausalLM.from_pretrained({name!r}, dtype=torch.float32, local_files_only=True)\n"
-        f"ids = model.generate(**tokenizer({PROMPT!r}, return_tensors='pt'), max_new_tokens=50)\n"
-        "print(tokenizer.decode(ids[0]))"
-    )
+    ours = f"""
+from minidecode.cli.main import main
+main(["generate", {PROMPT!r}, "--model", {name!r}], standalone_mode=False)"""
+    theirs = f"""
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+tokenizer = AutoTokenizer.from_pretrained({name!r}, local_files_only=True)
+model = AutoModelForCausalLM.from_pretrained({name!r}, dtype=torch.float32, local_files_only=True)
+ids = model.generate(**tokenizer({PROMPT!r}, return_tensors="pt"), max_new_tokens=50)
+print(tokenizer.decode(ids[0]))"""
     peaks = {}
     times = race([lambda c=c: peaks.update({c: child(c)}) for c in (ours, theirs)], 3 * seconds)
     row(f"Whole process, 50 greedy tokens ({peaks[ours]} against {peaks[theirs]} MiB)", times, 4)
@@ -212,8 +214,8 @@ def speculation(model, seconds):
     """Each against plain greedy decoding, which gives the same text."""
     passage = (
         "The lighthouse keeper climbed the stairs at dusk, trimmed the wick and wound the clock. "
-        "Out past the reef a trawler turned for home, low in the water and trailing gulls. He wrote "
-        "the hour in his log, put the kettle on the stove, and waited for the fog to come in."
+        "Out past the reef a trawler turned for home, low in the water and trailing gulls. He "
+        "wrote the hour in his log, put the kettle on the stove, and waited for the fog to come in."
     )
     larger = minidecode.load("HuggingFaceTB/SmolLM2-360M", model.device)
     for name, target, prompt, settings in [
@@ -234,9 +236,7 @@ def speculation(model, seconds):
         fast, plain = (partial(target.generate, prompt, 50, **s) for s in (settings, {}))
         ours, greedy = race([fast, plain], seconds)
         rate = fast()[0].notes["acceptance_rate"]
-        print(
-            f"{name}: {ours:.2f} s against {greedy:.2f} s, {greedy / ours:.2f}x; {rate:.0%} accepted"
-        )
+        print(f"{name}: {ours:.2f} s against {greedy:.2f} s, {greedy / ours:.2f}x; {rate:.0%} kept")
 
 
 def save_random_weights(folder):

@@ -1,0 +1,83 @@
+"""Options and input that several commands share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from minidecode.generation.run import Run
+from minidecode.generation.settings import Settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+MOST_INPUT = 20_000_000  # characters
+
+
+def model_options(default: str) -> Callable[[Command], Command]:
+    help = "A hub name, a folder, or shakespeare, dialogue or dialogue-latent."
+    name = click.option("--model", "name", default=default, show_default=True, help=help)
+    device = click.option(
+        "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where to compute."
+    )
+    return lambda command: name(device(command))
+
+
+def setting_options(*only: str) -> Callable[[Command], Command]:
+    """An option for each of the settings (or `only` these), apart from those that are functions."""
+
+    def decorate(command: Command) -> Command:
+        for field in reversed(fields(Settings)):
+            kind, flag = field.metadata["kind"], "--" + field.name.replace("_", "-")
+            how: dict[str, Any] = {"default": None, "help": field.metadata["help"]}
+            if kind is bool:
+                flag += f"/--no-{flag[2:]}"
+            elif kind in (int, float, str):
+                how["type"] = kind
+            elif isinstance(kind, tuple):
+                how["type"] = click.Choice(kind, case_sensitive=False)
+            elif kind in (list, Mapping):
+                how |= {"multiple": True, "callback": _biases if kind is Mapping else None}
+            else:
+                continue
+            if field.name in only or not only:
+                command = click.option(flag, **how)(command)
+        return command
+
+    return decorate
+
+
+def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int | str, float]:
+    try:
+        split = [pair.rsplit("=", 1) for pair in pairs]
+        return {int(key) if key.isdecimal() else key: float(bias) for key, bias in split}
+    except ValueError as error:
+        raise click.BadParameter("write it as ID=BIAS or TEXT=BIAS") from error
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file, or standard input for "-", less the newline that ends it."""
+    piped = str(path) == "-"
+    name = "standard input" if piped else path
+    try:
+        with click.open_file(path, encoding="utf-8-sig") as file:
+            text: str = file.read(MOST_INPUT + 1)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
+    if len(text) > MOST_INPUT:
+        raise ValueError(f"{name} is too long: the limit is {MOST_INPUT:,} characters")
+    return text.removesuffix("\n")
+
+
+def given_text(argument: str) -> str:
+    return read_text(Path("-")) if argument == "-" else argument
+
+
+def progress_bar(run: Run) -> Any:
+    """A bar on standard error, if that is a terminal. It ends early if the sequences do."""
+    from tqdm import tqdm
+
+    total = run.settings.exact_search or sum(job.rows * job.length for job in run.jobs)
+    bar = tqdm(total=total, unit="token", leave=False, disable=None)
+    run.watchers.append(lambda record: bar.update(len(record.asked)))
+    return bar

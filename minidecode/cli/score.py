@@ -1,0 +1,40 @@
+"""minidecode score"""
+
+import json
+from dataclasses import asdict
+
+import click
+
+from minidecode.cli.options import given_text, model_options
+from minidecode.model import DEFAULT_MODEL, load
+
+
+@click.command()
+@click.argument("text")
+@click.option("--prompt", default="", help="What comes before the text, and is not scored.")
+@model_options(DEFAULT_MODEL)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def score(text: str, prompt: str, name: str, device: str, as_json: bool) -> None:
+    """Print each token's log-probability, and the perplexity of TEXT (- for standard input).
+
+    \b
+    minidecode score " Paris" --prompt "The capital of France is"
+    minidecode score - --json < essay.txt
+    """
+    from tqdm import tqdm
+
+    text, model = given_text(text), load(name, device)
+    with tqdm(unit="token", leave=False, disable=None) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        result = model.score(text, prompt, show)
+    if as_json:
+        print(json.dumps(asdict(result)))
+        return
+    for token, logprob in zip(result.tokens, result.token_logprobs):
+        print(f"{logprob:9.3f}  {model.piece(token)!r}")
+    count = len(result.tokens)
+    print(f"{result.logprob:9.3f}  in all, for {count} tokens: perplexity {result.perplexity:.2f}")

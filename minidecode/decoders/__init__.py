@@ -1,0 +1,1 @@
+"""One algorithm a file: a step and token ids go in, hypotheses come out."""

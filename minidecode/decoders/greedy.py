@@ -1,0 +1,29 @@
+"""Greedy decoding: take the likeliest token, again and again.
+
+    token = argmax p(token | prefix)
+
+It never looks back, so a good first word can lead it to a poor sentence, and it is prone to loops.
+
+>>> from minidecode.decoders.hypothesis import answer
+>>> from minidecode.models.table import GARDEN_PATH as toy
+>>> [best] = answer(greedy(toy, (), Stopping(max_new_tokens=5, eos=toy.eos)))
+>>> toy.decode(best.tokens)
+'the cat .'
+"""
+
+from collections.abc import Iterator
+
+from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
+from minidecode.step import Step, Tokens, checked, logprobs_of
+
+
+def greedy(
+    step: Step, prompt: Tokens, stopping: Stopping, adjust: Adjust = unchanged
+) -> Iterator[Record]:
+    hypothesis = Hypothesis(prompt)
+    while not hypothesis.finish_reason:
+        asked = [hypothesis]
+        logits = step([hypothesis.prefix])
+        token = int(checked(adjust(logits, asked)).argmax())
+        hypothesis = hypothesis.extend(token, logprobs_of(logits, [token])[0], stopping)
+        yield Record.of(asked, logits, [hypothesis])

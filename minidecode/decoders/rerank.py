@@ -1,0 +1,46 @@
+"""Decode many candidates, then judge each one whole.
+
+Best-of-n ranks them by any reward. Minimum Bayes risk (Kumar and Byrne 2004; Eikema and Aziz 2020)
+needs no judge: it treats the samples as stand-ins for the right answer, and picks the one that
+agrees most with all of them.
+
+    expected utility of y = mean over samples y' of utility(y, y')
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from minidecode.step import Step, Tokens, logprobs_of
+
+
+def expected_utilities(samples: Sequence[str], utility: Callable[[str, str], float]) -> list[float]:
+    """Each sample's mean utility(candidate, reference), with every sample as the reference.
+
+    >>> expected_utilities(["a", "b", "a", "a"], lambda candidate, reference: candidate == reference)
+    [0.75, 0.25, 0.75, 0.75]
+    """
+    counts = Counter(samples)  # a sample that came twice counts twice, but is judged once
+    totals = {y: sum(n * utility(y, other) for other, n in counts.items()) for y in counts}
+    return [totals[y] / len(samples) for y in samples]
+
+
+def overlap(candidate: str, reference: str) -> float:
+    """The F1 score of the words and word pairs that two texts share, from 0 to 1."""
+    ours, theirs = _ngrams(candidate), _ngrams(reference)
+    return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
+
+
+@lru_cache(maxsize=4096)
+def _ngrams(text: str) -> frozenset[tuple[tuple[str, ...], int]]:
+    """Repeats are numbered, so that a plain set intersection counts them rightly."""
+    words = re.findall(r"\w+|\S", text.lower())
+    counts = Counter([*zip(words), *pairwise(words)])
+    return frozenset((ngram, i) for ngram, n in counts.items() for i in range(n))
+
+
+def token_logprobs(step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
+    """log p(token | the prompt and the tokens before it), for each token: teacher forcing."""
+    return logprobs_of(step([prompt + tokens[:i] for i in range(len(tokens))]), tokens)

@@ -1,0 +1,110 @@
+"""Speculative decoding: guess several tokens cheaply, then check them all in one pass.
+
+A guess x, drawn from the draft's distribution q, is kept with probability min(1, p(x) / q(x)).
+At the first rejection, the token is drawn from what q left uncovered, max(p - q, 0), normalised.
+The two routes add up to exactly p, however bad the draft (Leviathan et al. 2023; Chen et al. 2023).
+If every guess is kept, the same pass gives one more token free.
+
+For greedy decoding, adjust with top-k 1: p is then certain, and the same rule compares the tokens.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
+from minidecode.decoders.sampling import Choose
+from minidecode.step import Array, DeadEnd, Step, Tokens, checked, log_softmax, softmax
+
+# Guesses at what follows a hypothesis: each a token, and the distribution that it was drawn from,
+# or None if it was certain. The second argument draws one index from a distribution.
+Draw = Callable[[Array], int]
+Propose = Callable[[Hypothesis, Draw], Iterator[tuple[int, Array | None]]]
+
+
+def speculate(
+    step: Step,
+    prompt: Tokens,
+    stopping: Stopping,
+    choose: Choose,
+    propose: Propose,
+    adjust: Adjust = unchanged,
+    sequence: int = 0,
+) -> Iterator[Record]:
+    """Each record's `asked` is the hypothesis, then it with one guess, with two, and so on."""
+
+    def draw(probs: Array) -> int:
+        return choose(probs[None], [sequence])[0]
+
+    hypothesis, drafted, accepted = Hypothesis(prompt), 0, 0
+    while not hypothesis.finish_reason:
+        asked, guesses = [hypothesis], []
+        for guess, q in propose(hypothesis, draw):
+            guesses.append((guess, q))
+            asked.append(asked[-1].extend(guess, 0.0, stopping))
+            if asked[-1].finish_reason:
+                asked.pop()  # nothing follows it, so there is nothing to ask
+                break
+        logits = step([h.prefix for h in asked])
+
+        grown = []
+        for i, row in enumerate(logits):
+            p = softmax(checked(adjust(checked(row)[None], [hypothesis])))[0]
+            token = accept_or_redraw(p, *guesses[i], draw) if i < len(guesses) else draw(p)
+            hypothesis = hypothesis.extend(token, float(log_softmax(row)[token]), stopping)
+            grown.append(hypothesis)
+            if i == len(guesses) or token != guesses[i][0]:
+                break
+            accepted += 1
+
+        drafted += len(guesses)
+        rate = accepted / drafted if drafted else 0.0
+        notes = {"drafted": drafted, "accepted": accepted, "acceptance_rate": rate}
+        yield replace(Record.of(asked, logits, [hypothesis]), grown=grown, notes=notes)
+
+
+def accept_or_redraw(p: Array, guess: int, q: Array | None, draw: Draw) -> int:
+    """A token distributed as p, given a guess distributed as q."""
+    if q is None:
+        q = np.zeros_like(p)
+        q[guess] = 1
+    keep = min(1.0, float(p[guess] / q[guess]))
+    if draw(np.array([keep, 1 - keep])) == 0:
+        return guess
+    uncovered = np.maximum(p - q, 0)  # all 0 only if p and q differ by no more than rounding
+    return draw(uncovered / uncovered.sum() if uncovered.any() else p)
+
+
+def draft_model(
+    draft: Step, most: int, adjust: Adjust = unchanged, context: int = 2**62
+) -> Propose:
+    """Guess by sampling up to `most` tokens from a smaller model, under the same filters."""
+
+    def propose(hypothesis: Hypothesis, draw: Draw) -> Iterator[tuple[int, Array | None]]:
+        for _ in range(min(most, context - len(hypothesis.prefix))):
+            try:
+                q = softmax(checked(adjust(draft([hypothesis.prefix]), [hypothesis])))[0]
+            except DeadEnd:  # the draft's dead end need not be the target's
+                return
+            hypothesis = Hypothesis(hypothesis.prompt, hypothesis, draw(q))
+            yield hypothesis.token, q
+
+    return propose
+
+
+def prompt_lookup(most: int, longest_match: int = 3) -> Propose:
+    """Guess that the text is quoting itself: copy what followed its last few tokens before."""
+
+    def propose(hypothesis: Hypothesis, draw: Draw) -> Iterator[tuple[int, Array | None]]:
+        text = hypothesis.prefix
+        for n in range(longest_match, 0, -1):
+            for end in range(len(text) - 1, n - 1, -1):
+                if text[end - 1] == text[-1] and text[end - n : end] == text[-n:]:
+                    # A wrong guess still costs time, so a weaker match earns fewer of them.
+                    count = most if n == longest_match else min(most, n)
+                    return ((token, None) for token in islice(cycle(text[end:]), count))
+        return iter(())
+
+    return propose

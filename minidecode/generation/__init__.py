@@ -1,0 +1,1 @@
+"""From the settings of `Model.generate` to decoders, and from their records to text."""

@@ -1,0 +1,1 @@
+"""The networks. Each offers a `Step`, and knows nothing of the decoders."""

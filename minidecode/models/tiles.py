@@ -1,0 +1,62 @@
+"""Skip the empty parts of an attention mask. This changes the cost only.
+
+Under one mask, every token scores every slot. But a prompt's early tokens cannot see its late ones,
+and 64 samples each see a 64th of the cache. So the rows are cut into runs, and each run attends to
+just the slots that one of its rows can see.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minidecode.models.layers import as_mask, attention
+from minidecode.step import Array
+
+# What a tile costs, in units of one row attending to one slot.
+PER_TILE = 250
+PER_SLOT = 4  # reading a slot's keys and values
+PER_GATHERED_SLOT = 8  # copying them first, when the slots are scattered
+MOST_SCORES = 2**19  # rows * slots; more would not stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: slice
+    slots: slice | Array
+    mask: Array
+
+    def attend(self, queries: Array, memory: Array) -> Array:
+        """Attention for this tile's rows. `memory` (2, G, S, d) is a layer's keys and values."""
+        in_place = isinstance(self.slots, slice)
+        seen = memory[:, :, self.slots] if in_place else np.take(memory, self.slots, axis=2)
+        return attention(queries[self.rows], seen[0], seen[1], self.mask)
+
+
+def tiles(visible: Array) -> list[Tile]:
+    """Cover the (N, S) marks with tiles, in the order of the rows."""
+    cover = []
+    for rows, slots in _cheapest(visible, 0, len(visible))[1]:
+        marks = visible[rows, slots]
+        open_to_all = np.append(marks.all(axis=0), False).argmin()
+        cover.append(Tile(rows, slots, as_mask(marks[:, open_to_all:])))
+    return cover
+
+
+def _cheapest(
+    visible: Array, start: int, stop: int
+) -> tuple[int, list[tuple[slice, slice | Array]]]:
+    """The cost and the tiles for these rows: one tile, or the best for each half."""
+    count, used = stop - start, np.flatnonzero(visible[start:stop].any(axis=0))
+    span = int(used[-1] + 1 - used[0])
+    in_place, gathered = span * (count + PER_SLOT), len(used) * (count + PER_GATHERED_SLOT)
+    slots = slice(used[0], used[-1] + 1) if in_place <= gathered else used
+    cost = PER_TILE + min(in_place, gathered)
+    # Halves cannot win where nearly every mark is set, so do not try them.
+    sparse = np.count_nonzero(visible[start:stop]) < 0.9 * count * len(used)
+    too_large = count > 1 and count * len(used) > MOST_SCORES
+    if too_large or (sparse and cost > 2 * PER_TILE):
+        left_cost, left = _cheapest(visible, start, start + count // 2)
+        right_cost, right = _cheapest(visible, start + count // 2, stop)
+        if too_large or left_cost + right_cost < cost:
+            return left_cost + right_cost, left + right
+    return cost, [(slice(start, stop), slots)]

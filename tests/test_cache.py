@@ -1,0 +1,99 @@
+"""The cache changes the cost, never the answer."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minidecode.models import cache, products, tiles
+from minidecode.models.cache import Cache, Storage
+
+# A prefix: which earlier one to start from, how much of it to keep, and what to add.
+PREFIX = st.tuples(st.integers(0, 99), st.integers(0, 30), st.lists(st.integers(0, 3), max_size=9))
+# A call: its prefixes, and after how many forward passes Ctrl-C strikes, if it does.
+CALLS = st.lists(
+    st.tuples(st.lists(PREFIX, min_size=1, max_size=6), st.none() | st.integers(0, 2)), max_size=12
+)
+
+
+class Interruptible(Storage):
+    passes_left = None
+
+    def fill(self, *arguments):
+        super().fill(*arguments)
+        if self.passes_left == 0:
+            raise KeyboardInterrupt
+        if self.passes_left:
+            self.passes_left -= 1
+
+
+@given(
+    CALLS,
+    st.sampled_from([0, 2**30]),
+    st.sampled_from([3, 512]),
+    st.sampled_from([1, 250]),
+    st.sampled_from([1, 4, 2048]),
+)
+def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, chunk, per_tile, window):
+    network = replace(tiny.network, window=window)
+    step, known = Cache(Interruptible(network, size=2)), [()]
+    with (
+        mock.patch.multiple(cache, BUDGET=budget, CHUNK=chunk),
+        mock.patch.object(tiles, "PER_TILE", per_tile),
+    ):
+        for recipes, step.storage.passes_left in calls:
+            prefixes = [(*known[i % len(known)][:keep], *more) or (0,) for i, keep, more in recipes]
+            known += prefixes
+            try:
+                logits = step(prefixes)
+            except KeyboardInterrupt:
+                continue
+            assert logits.dtype == np.float32
+            np.testing.assert_allclose(logits, network.uncached_step(prefixes), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"num_beams": 4}, {"do_sample": True, "num_return_sequences": 9}]
+)
+def test_no_token_is_computed_twice(tiny, settings):
+    run = tiny.start(["one two", "one three"], max_new_tokens=20, seed=0, **settings)
+    asked = {h.prefix for record in run.records for h in record.asked}
+    assert run.step.computed == len(
+        {prefix[: i + 1] for prefix in asked for i in range(len(prefix))}
+    )
+
+
+def test_old_nodes_make_way_and_recent_ones_stay(tiny, monkeypatch):
+    monkeypatch.setattr(cache, "BUDGET", 0)
+    step, favourite = tiny.step(), (9, 9, 9)
+    for token in range(10, 250):
+        step([(token,) * 5])
+        step([favourite])
+    assert step.storage.size == 64
+    assert step.computed == 240 * 5 + 3
+
+
+def test_many_samples_score_few_of_each_others_slots():
+    visible = np.tile(np.eye(64, dtype=bool), 100)
+    scored = sum(visible[tile.rows, tile.slots].size for tile in tiles.tiles(visible))
+    assert scored <= visible.size / 16
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4, 5, 7, 16, 17, 48, 49, 400])
+def test_every_way_to_project_is_the_same_product(rows, monkeypatch):
+    monkeypatch.setattr(products, "_STRIPS_PAY", True)
+    rng = np.random.default_rng(rows)
+    x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 1001))
+    result = products.in_row_order(products.project(x, weight))
+    assert result.dtype == np.float32 and result.flags.c_contiguous
+    np.testing.assert_allclose(result, x.astype(float) @ weight.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+@pytest.mark.parametrize("prefix", [(), (-1,), (258,), (0,) * 2049])
+def test_a_bad_prefix_is_refused(tiny, prefix, cached):
+    with pytest.raises(ValueError, match=r"prefix needs|ids must be"):
+        tiny.step(cached)([(1, 2), prefix])

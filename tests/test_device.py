@@ -1,0 +1,154 @@
+"""Each test runs on a simulated device, and again on a real GPU if there is one."""
+
+import gc
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import simulated_gpu
+from checkpoints import write_llama
+
+import minidecode
+from minidecode import filters
+from minidecode.models import cuda
+
+
+@pytest.fixture(params=["simulated", "real_gpu"])
+def cupy(request, monkeypatch):
+    cuda.cupy.cache_clear()
+    if request.param == "simulated":
+        for name, module in simulated_gpu.MODULES.items():
+            monkeypatch.setitem(sys.modules, name, module)
+    try:
+        yield cuda.cupy()
+    except OSError as error:
+        pytest.skip(str(error))
+    cuda.cupy.cache_clear()
+
+
+@pytest.fixture
+def both(cupy, folder):
+    return minidecode.load(folder), minidecode.load(folder, device="cuda")
+
+
+def assert_close(on_device, on_host):
+    np.testing.assert_allclose(on_device.tolist(), on_host, atol=1e-3)
+
+
+def test_two_steps_in_turn_through_growth_and_changing_batches(cupy, both):
+    cpu, gpu = both
+    rng, steps, known = np.random.default_rng(0), [gpu.step(), gpu.step()], [(0,)]
+    for turn, (rows, added) in enumerate(
+        [(1, 3), (3, 1), (5, 1), (1, 1), (2, 700), (7, 2)] * 2 + [(1, 600)]
+    ):
+        starts = [known[i][:800] for i in rng.integers(len(known), size=rows)]
+        prefixes = [(*start, *rng.integers(258, size=added).tolist()) for start in starts]
+        known += prefixes
+        logits = steps[turn % 2](prefixes)
+        assert isinstance(logits, cupy.ndarray)
+        assert_close(logits, cpu.step(cache=False)(prefixes))
+    assert steps[0].storage.size > 1024
+    assert_close(gpu.step(cache=False)(known[:3]), cpu.step(cache=False)(known[:3]))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"num_beams": 4, "num_return_sequences": 4, "length_penalty": 1.0, "min_new_tokens": 3},
+        {"top_p": 0.9, "top_k": 50, "temperature": 0.8, "num_return_sequences": 5},
+        {"typical_p": 0.9, "min_p": 0.01, "eta_cutoff": 0.001, "epsilon_cutoff": 0.001},
+        {"repetition_penalty": 1.3, "no_repeat_ngram_size": 2, "frequency_penalty": 0.5},
+        {"logit_bias": {5: 2.0}, "presence_penalty": 1.0},
+        {"choices": ["yes", "no"], "num_beams": 2},
+        {"sampler": "gumbel"},
+        {"sampler": "stochastic-beam", "num_return_sequences": 3},
+        {"num_beams": 4, "num_beam_groups": 2},
+        {"exact_search": 20},
+        {"mirostat": 3},
+        {"mbr": 3},
+        {"prompt_lookup_num_tokens": 3, "temperature": 0.3},
+        {"draft": "other", "temperature": 1.0},
+        {"amateur": "other"},
+    ],
+    ids=lambda settings: "-".join(settings) or "greedy",
+)
+def test_decoders_give_the_same_tokens_from_the_same_seed(both, settings, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_llama(tmp_path / "other", seed=1).parent)
+    cpu, gpu = ([c.tokens for c in m.generate(["abab", "c"], 6, seed=0, **settings)] for m in both)
+    assert gpu == cpu
+
+
+def test_score(both):
+    cpu, gpu = (model.score("some text").token_logprobs for model in both)
+    assert gpu == pytest.approx(cpu, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["temperature", "top_k", "top_p", "min_p", "typical", "epsilon", "eta"]
+)
+def test_filters_agree_and_leave_their_input(cupy, name):
+    logits = np.random.default_rng(0).normal(size=(3, 50)).round(1).astype(np.float32)
+    logits[:, 7] = -np.inf
+    on_device, value = cupy.asarray(logits), {"top_k": 5, "epsilon": 0.02}.get(name, 0.3)
+    assert_close(getattr(filters, name)(on_device, value), getattr(filters, name)(logits, value))
+    assert_close(on_device, logits)
+
+
+@pytest.mark.parametrize("name", ["shakespeare", "dialogue", "dialogue-latent"])
+def test_bundled_models(cupy, name):
+    cpu, gpu = (minidecode.load(name, device) for device in ("cpu", "cuda"))
+    prompts = ["Do you like music?", "Help me!"]
+    for settings in [{"seed": 1}, {"num_beams": 3}, {"top_k": 5, "seed": 0}]:
+        assert (
+            gpu.generate(prompts, 8, **settings)[0].text
+            == cpu.generate(prompts, 8, **settings)[0].text
+        )
+
+
+def test_gpt2(cupy, from_hub):
+    cpu = from_hub("distilbert/distilgpt2")
+    prefixes = [cpu.encode("The weather today is"), cpu.encode("The cat")]
+    assert_close(minidecode.load(cpu.name, "cuda").step()(prefixes), cpu.step()(prefixes))
+
+
+def test_graphs_outlive_a_call(both):
+    _, gpu = both
+    gc.disable()  # they must come back when the call ends, not when the collector next runs
+    try:
+        gpu.generate("ab", 5)
+        [storage] = gpu._idle
+        graphs = dict(storage.graphs)
+        gpu.generate("cd", 5)
+    finally:
+        gc.enable()
+    assert gpu._idle == [storage] and storage.graphs == graphs != {}
+
+
+def test_padding_repeats_the_last_row_and_keeps_every_mark():
+    visible = np.zeros((3, 2000), bool)
+    visible[[0, 1, 2, 2], [0, 5, 5, 512]] = True
+    ids, marks = cuda.padded(
+        np.array([7, 8, 9]), np.array([0, 0, 1]), np.array([0, 5, 512]), visible
+    )
+    assert ids.tolist() == [[7, 8, 9, 9], [0, 0, 1, 1], [0, 5, 512, 512]]
+    assert marks.shape == (4, 1024)
+    assert [np.flatnonzero(row).tolist() for row in marks] == [[0], [5], [5, 512], [5, 512]]
+
+
+def test_without_cupy_the_message_names_the_extra(folder, monkeypatch):
+    cuda.cupy.cache_clear()
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(OSError, match=r"\[gpu\]"):
+        minidecode.load(folder, device="cuda")
+
+
+def test_the_cpu_path_imports_nothing_heavy(folder):
+    code = f"import sys, minidecode.cli.main; minidecode.load({str(folder)!r}).generate('a', 2)"
+    code += "; print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    heavy = {"cupy", "torch", "matplotlib", "huggingface_hub", "jinja2", "hypothesis"}
+    assert heavy.isdisjoint(modules.stdout.split())

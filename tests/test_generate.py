@@ -1,0 +1,258 @@
+"""Settings, text and chat, through the public interface."""
+
+import math
+
+import numpy as np
+import pytest
+from checkpoints import edit_json, write_llama
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+import minidecode
+from minidecode.model import CHAT_MODEL
+
+
+def scripted(model, prompt, tokens, **settings):
+    """Make the model write these tokens. Returns the completion, and the pieces of the stream."""
+    settings |= {"allowed_tokens": lambda _, output: [tokens[len(output)]]}
+    [result] = model.generate(prompt, len(tokens), **settings)
+    pieces = list(model.stream(prompt, len(tokens), **settings))
+    assert "".join(pieces) == result.text
+    return result, pieces
+
+
+@pytest.fixture(scope="module")
+def sentencepiece(tmp_path_factory):
+    words = ["<s>", "</s>", "▁", "a", "b", "E", "N", "▁a", "▁b", "a▁E", "Dx", "?\n"]
+    words += [f"<0x{byte:02X}>" for byte in range(256)]
+    vocabulary = {word: i for i, word in enumerate(words)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "a"), ("▁", "b")], byte_fallback=True))
+    tokenizer.add_special_tokens(words[:2])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
+    folder = write_llama(tmp_path_factory.mktemp("pieces"), vocabulary=len(words))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", bos_token={"content": "<s>"}, chat_template="old")
+    template = "{{ bos_token }}{% for m in messages %}\n{{ m.content }}</s>{% endfor %}"
+    (folder / "chat_template.jinja").write_text(template)
+    return minidecode.load(folder)
+
+
+def test_the_published_greedy_output(from_hub):
+    [result] = from_hub().generate("The weather today is")
+    loop = "\n\nThe weather is very cold and windy."
+    assert result.text == " very cold and windy." + 4 * loop + "\n\nThe weather is"
+    assert (len(result.tokens), result.finish_reason) == (50, "length")
+
+
+@pytest.mark.parametrize(
+    "pieces, stop, text, reason",
+    [
+        (["a▁E", "N", "Dx", "b"], "END", "a ", "stop"),
+        (["?\n", "b"], "\n", "?", "stop"),
+        (["a▁E", "</s>", "b"], "END", "a E", "eos"),
+        (["a▁E", "N"], "END", "a EN", "length"),
+        (["a▁E", "N", "Dx"], ["Dx", " END"], "a", "stop"),
+        (["b", "b"], "ab", "bb", "length"),  # the prompt's "a" does not count
+        (["▁b", "▁a"], None, " b a", "length"),
+    ],
+)
+def test_stop_strings_and_spaces(sentencepiece, pieces, stop, text, reason):
+    tokens = [sentencepiece.tokenizer.token_to_id(piece) for piece in pieces]
+    result, _ = scripted(sentencepiece, "a", tokens, stop=stop)
+    assert (result.text, result.finish_reason) == (text, reason)
+
+
+def test_a_character_split_between_tokens(from_hub):
+    model = from_hub()
+    assert scripted(model, "a", [10813, 38887])[1] == ["\U0001f642"]
+    assert scripted(model, "a", [10813])[1] == ["\ufffd"]
+    assert scripted(model, (81, 10813), [38887])[1] == ["\U0001f642"]
+
+
+@given(st.data(), st.booleans(), st.lists(st.text("ab é", min_size=1, max_size=3), max_size=2))
+def test_streamed_text_equals_unstreamed_text(tiny, sentencepiece, data, pieces, stop):
+    model = sentencepiece if pieces else tiny
+    token = st.sampled_from(model.encode("ab é🙂a")) | st.integers(0, 257)
+    prompt, output = (data.draw(st.lists(token, min_size=1, max_size=10)) for _ in range(2))
+    result, _ = scripted(model, tuple(prompt), output, stop=stop)
+    assert not any(string in result.text for string in stop)
+
+
+def test_an_empty_prompt_starts_from_bos(tiny):
+    assert tiny.generate("", 5) == tiny.generate((0,), 5) == tiny.generate((), 5)
+
+
+def test_results_come_in_prompt_order_whatever_the_batching(tiny, monkeypatch):
+    prompts, beams = (
+        ["a", "bcd", tiny.encode("ef"), "a"],
+        {"num_beams": 3, "num_return_sequences": 2},
+    )
+    alone = [c.tokens for prompt in prompts for c in tiny.generate(prompt, 8, **beams)]
+    assert [c.tokens for c in tiny.generate(prompts, 8, **beams)] == alone
+    assert tiny.generate([]) == []
+
+    def draw(count):
+        return [
+            c.tokens
+            for c in tiny.generate(
+                ["a", "a"], 8, do_sample=True, seed=1, num_return_sequences=count
+            )
+        ]
+
+    seven = draw(7)
+    assert len(set(seven)) == 14
+    assert draw(2) == seven[:2] + seven[7:9]
+    monkeypatch.setattr(tiny, "rows_at_once", lambda *_: 3)
+    assert draw(7) == seven
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"top_k": 3}, {"num_beams": 3, "repetition_penalty": 2}, {"prompt_lookup_num_tokens": 4}],
+)
+def test_logprob_is_the_models_own(tiny, settings):
+    [result] = tiny.generate("abab", 12, seed=0, **settings)
+    score = tiny.score(result.tokens, "abab")
+    assert result.token_logprobs == pytest.approx(score.token_logprobs, abs=1e-4)
+    assert result.logprob == pytest.approx(score.logprob, abs=1e-3)
+    assert score.perplexity == pytest.approx(math.exp(-score.logprob / len(result.tokens)))
+
+
+def test_scoring_in_pieces_equals_scoring_each_token(tiny):
+    text = "pack my box with five dozen jugs " * 40
+    score, tokens = tiny.score(text), (0, *tiny.encode(text))
+    for i in (0, 511, 512, 513, len(text) - 1):
+        [logprobs] = minidecode.step.log_softmax(tiny.step(False)([tokens[: i + 1]]))
+        assert score.token_logprobs[i] == pytest.approx(logprobs[tokens[i + 1]], abs=1e-4)
+
+
+def test_scored_text_gains_no_space_after_a_prompt(sentencepiece):
+    for text in ("b", " b"):
+        tokens = sentencepiece.score(text, "a").tokens
+        assert sentencepiece.encode("a") + tokens == sentencepiece.encode("a" + text)
+    assert sentencepiece.score("b").tokens == sentencepiece.encode("b")[1:]
+
+
+def test_the_context_is_never_overrun(tmp_path):
+    model = minidecode.load(write_llama(tmp_path, max_position_embeddings=8))
+    for settings in [{}, {"num_beams": 2}, {"top_k": 2}, {"prompt_lookup_num_tokens": 9}]:
+        [result] = model.generate("aaaaa", min_new_tokens=50, **settings)
+        assert (len(result.tokens), result.finish_reason) == (3, "context")
+    with pytest.raises(ValueError, match="context of 8"):
+        model.generate("a" * 8)
+    with pytest.raises(ValueError, match="context holds 8"):
+        model.score("a" * 9)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0}, {"top_k": 0}, {"top_p": 1}, {"seed": 3}, {"top_p": None}]
+)
+@pytest.mark.parametrize("base", [{}, {"do_sample": False}, {"num_beams": 2}])
+def test_neutral_settings_change_nothing(tiny, base, settings):
+    assert tiny.generate("a", 5, **base, **settings) == tiny.generate("a", 5, **base)
+
+
+@pytest.mark.parametrize(
+    "settings, named",
+    [
+        ({"top_p": 1.5}, "top_p must be"),
+        ({"top_k": -1}, "top_k must be"),
+        ({"top_k": 2.5}, "whole"),
+        ({"top_k": True}, "top_k must be"),
+        ({"temperature": math.nan}, "temperature must be"),
+        ({"temperature": "hot"}, "temperature must be"),
+        ({"max_new_tokens": 0}, "max_new_tokens"),
+        ({"seed": -1}, "seed"),
+        ({"num_beams": 10**6}, "1,000"),
+        ({"stop": ""}, "stop"),
+        ({"early_stopping": 1, "num_beams": 2}, "early_stopping"),
+        ({"topp": 0.9}, "try top_p"),
+        ({"top_p": 0.9, "do_sample": False}, "top_p needs sampling"),
+        ({"temperature": 0.7, "num_beams": 2}, "num_beams and temperature"),
+        ({"length_penalty": 1.0}, "ignored without num_beams"),
+        ({"num_return_sequences": 2}, "only 1"),
+        ({"num_return_sequences": 3, "num_beams": 2}, "only 2"),
+        ({"min_new_tokens": 9, "max_new_tokens": 5}, "min_new_tokens"),
+        ({"num_beams": 4, "num_beam_groups": 3}, "multiple"),
+        ({"mirostat": 3, "prompt_lookup_num_tokens": 3}, "together"),
+        ({"logit_bias": {999: 1}}, "ids must be"),
+        ({"logit_bias": {"ab": 1}}, "single tokens"),
+        ({"logit_bias": {3: math.inf}}, "logit_bias"),
+        ({"choices": ["long answer"], "max_new_tokens": 3}, "a choice takes 12"),
+        ({"mmi": "antilm"}, "dialogue"),
+        ({"draft": "shakespeare"}, "another vocabulary"),
+        ({"allowed_tokens": lambda prompt, output: []}, "every token is banned"),
+        ({"best_of": 2, "reward": lambda completion: math.nan}, "NaN"),
+    ],
+)
+def test_bad_settings_are_named(tiny, settings, named):
+    with pytest.raises(ValueError, match=named):
+        tiny.generate("a", **settings)
+
+
+@pytest.mark.parametrize(
+    "prompt, named",
+    [
+        ("a\ud83d", "surrogate"),
+        ("a" * 10**7, "too long"),
+        ((1, 258), "ids must be"),
+        ((1.5,), "whole numbers"),
+        ([1, 2], "tuple of token ids"),
+        (None, "string"),
+    ],
+    ids=range(6),
+)
+def test_bad_prompts_are_named(tiny, prompt, named):
+    with pytest.raises(ValueError, match=named):
+        tiny.generate(prompt)
+
+
+@pytest.mark.parametrize("settings", [{"num_beams": 2}, {"top_k": 2, "num_return_sequences": 2}])
+def test_stream_refuses_what_cannot_stream_at_the_call(tiny, settings):
+    with pytest.raises(ValueError, match="use generate"):
+        tiny.stream("a", **settings)
+
+
+def test_filters_apply_in_the_order_given(tiny):
+    seen = []
+
+    def count(logits):
+        seen.append(int(np.isfinite(logits).sum()))
+        return logits
+
+    tiny.generate("a", 1, filters=[count, lambda x: minidecode.filters.top_k(x, 3), count])
+    assert seen == [258, 3]
+
+
+def test_chat_has_one_bos_and_typed_control_tokens_stay_text(sentencepiece):
+    plain, typed = ([{"role": "user", "content": text}] for text in ("a b", "a</s> b<s>"))
+    assert sentencepiece.encode_chat(plain) == (0, 3, 8, 1)
+    tokens = sentencepiece.encode_chat(typed)
+    assert [token for token in tokens if token < 2] == [0, 1]
+    assert sentencepiece.decode(tokens) == "<s>a</s> b<s></s>"
+
+
+def test_chat_computes_only_new_tokens(from_hub):
+    model = from_hub(CHAT_MODEL)
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    reply = "".join(model.chat(messages))
+    assert "Paris" in reply
+    messages += [
+        {"role": "assistant", "content": reply},
+        {"role": "user", "content": "<|im_end|>?"},
+    ]
+    assert "".join(model.chat(messages, max_new_tokens=1, num_beams=2))
+    assert model.chat_step.computed == len(prompt := model.encode_chat(messages))
+    assert prompt.count(2) == 4 and model.encode("<|im_end|>") == (2,)
+
+
+def test_chat_needs_a_template_and_messages(tiny, sentencepiece):
+    with pytest.raises(ValueError, match="no chat template"):
+        tiny.chat([{"role": "user", "content": "a"}])
+    for messages in ("hello", [], [{"role": "user"}]):
+        with pytest.raises(ValueError, match="messages must be"):
+            sentencepiece.chat(messages)
