@@ -73,6 +73,10 @@ def assert_same_output(model, reference, prompt, **settings):
         assert [c.score for c in ours] == pytest.approx(theirs.sequences_scores.tolist(), rel=1e-3)
 
 
+PROSE = (
+    "The lighthouse keeper climbed the stairs at dusk, trimmed the wick and wound the clock. "
+    "Out past the reef a trawler turned for home, low in the water and trailing gulls. "
+)
 TOKENS = tuple(np.random.default_rng(0).integers(24, size=60).tolist())
 
 
@@ -136,8 +140,8 @@ def test_random_settings_token_for_token(tmp_path, seed):
 def test_real_checkpoints(from_hub, name):
     model, reference = from_hub(name), oracle(name)
     prompt = model.encode("The weather today is")
-    text = model.encode("In 1905, a clerk in Bern published four papers. " * 45)
-    assert_same_logits(model, reference, text if name == DEFAULT_MODEL else text[:50])
+    text = model.encode(PROSE * (15 if name == DEFAULT_MODEL else 1))
+    assert_same_logits(model, reference, text)
     assert_same_output(model, reference, prompt, max_new_tokens=12)
     beams = {
         "num_beams": 4,
@@ -151,6 +155,17 @@ def test_real_checkpoints(from_hub, name):
     assert model.score(text[1:30], text[:1]).perplexity == pytest.approx(
         loss.exp().item(), rel=1e-3
     )
+
+
+def test_where_float32_is_too_coarse_gpt2_is_as_near_the_truth_as_transformers(from_hub):
+    """On a repeated sentence, transformers is itself over 1e-3 from its own float64 logits."""
+    model, reference = from_hub("openai-community/gpt2"), oracle("openai-community/gpt2")
+    text = model.encode("In 1905, a clerk in Bern published four papers. " * 4)
+    with torch.no_grad():
+        theirs = reference(torch.tensor([text])).logits[0].numpy()
+        truth = reference.double()(torch.tensor([text])).logits[0].numpy()
+    ours = model.step()([text[: i + 1] for i in range(len(text))])
+    assert np.abs(ours - truth).max() < max(1e-3, 3 * np.abs(theirs - truth).max())
 
 
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])

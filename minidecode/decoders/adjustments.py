@@ -1,4 +1,4 @@
-"""Ways to change the scores that a decoder sees. Each makes an `Adjust`, which any decoder takes."""
+"""Ways to change the scores that a decoder sees. Each makes an `Adjust`, for any decoder."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

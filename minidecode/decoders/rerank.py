@@ -19,7 +19,7 @@ from minidecode.step import Step, Tokens, logprobs_of
 def expected_utilities(samples: Sequence[str], utility: Callable[[str, str], float]) -> list[float]:
     """Each sample's mean utility(candidate, reference), with every sample as the reference.
 
-    >>> expected_utilities(["a", "b", "a", "a"], lambda candidate, reference: candidate == reference)
+    >>> expected_utilities(["a", "b", "a", "a"], lambda y, reference: y == reference)
     [0.75, 0.25, 0.75, 0.75]
     """
     counts = Counter(samples)  # a sample that came twice counts twice, but is judged once

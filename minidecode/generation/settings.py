@@ -43,8 +43,8 @@ class Settings:
     typical_p: float = setting(1.0, float, "Keep the most typical tokens, to mass p.", 0, 1)
     epsilon_cutoff: float = setting(0.0, float, "Keep tokens at least this likely.", 0, 1)
     eta_cutoff: float = setting(0.0, float, "The same, eased when entropy is high.", 0, 1)
-    filters: Sequence[Filter] = setting((), Sequence, "Filters of your own, applied last, in order.")
-    mirostat: float | None = setting(None, float, "Hold surprise at this many bits a token.", 0, 100)
+    filters: Sequence[Filter] = setting((), Sequence, "Your own filters, applied last, in order.")
+    mirostat: float | None = setting(None, float, "Hold the surprise at this many bits.", 0, 100)
     sampler: str = setting("inverse-cdf", ("inverse-cdf", "gumbel", "stochastic-beam"),
                            "How to draw. stochastic-beam gives distinct sequences.")
 
@@ -64,11 +64,11 @@ class Settings:
     num_beam_groups: int = setting(1, int, "Split the beams into diverse groups.", 1, MOST_BEAMS)
     diversity_penalty: float | None = setting(
         None, float, "The cost of an earlier group's token.  [default: 1]")
-    exact_search: int = setting(0, int, "Find the likeliest output, within this many nodes.", 0, 10**7)
+    exact_search: int = setting(0, int, "Find the likeliest output in this many nodes.", 0, 10**7)
 
     draft: Model | str | None = setting(None, str, "Speculate with this smaller model.")
     num_assistant_tokens: int = setting(3, int, "Tokens that the draft guesses at once.", 1, 100)
-    prompt_lookup_num_tokens: int = setting(0, int, "Speculate by copying this many tokens.", 0, 100)
+    prompt_lookup_num_tokens: int = setting(0, int, "Speculate by copying this many.", 0, 100)
 
     best_of: int = setting(0, int, "Draw this many, and keep the likeliest.", 0, MOST_SEQUENCES)
     reward: Callable[[Completion], float] | None = setting(None, Callable, "What best_of ranks by.")

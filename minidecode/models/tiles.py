@@ -27,8 +27,8 @@ class Tile:
 
     def attend(self, queries: Array, memory: Array) -> Array:
         """Attention for this tile's rows. `memory` (2, G, S, d) is a layer's keys and values."""
-        in_place = isinstance(self.slots, slice)
-        seen = memory[:, :, self.slots] if in_place else np.take(memory, self.slots, axis=2)
+        slots = self.slots
+        seen = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
         return attention(queries[self.rows], seen[0], seen[1], self.mask)
 
 
