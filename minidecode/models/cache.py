@@ -49,12 +49,14 @@ class Cache:
         edges: dict[tuple[int, int], int] = {}
         new = []
         for prefix, path in zip(prefixes, paths):
+            first = len(prefix)  # the first position that no other prefix has brought already
             for position in range(len(path), len(prefix)):
                 edge = (path[-1] if path else ROOT, prefix[position])
                 if edge not in edges:
-                    edges[edge] = next(vacant)
-                    new.append((prefix[position], position, path))
+                    edges[edge], first = next(vacant), min(first, position)
                 path.append(edges[edge])
+            slots, window = np.array(path), self.network.window
+            new += [(prefix[p], p, slots[: p + 1][-window:]) for p in range(first, len(prefix))]
 
         for start in range(0, len(new), CHUNK):
             self._run(new[start : start + CHUNK])
@@ -71,20 +73,12 @@ class Cache:
         self.last_used[path] = self.clock
         return path
 
-    def _run(self, new: Sequence[tuple[int, int, list[int]]]) -> None:
-        tokens, positions, slots = np.array([(t, p, path[p]) for t, p, path in new]).T
+    def _run(self, new: Sequence[tuple[int, int, Array]]) -> None:
+        """One forward pass over some (token, position, the slots that it sees, its own last)."""
         visible = np.zeros((len(new), self.storage.size), dtype=bool)
-        for row, (_, position, path) in enumerate(new):
-            if (
-                row
-                and position
-                and path[position - 1] == slots[row - 1]
-                and position < self.network.window
-            ):
-                visible[row] = visible[row - 1]  # what its parent sees, and itself
-                visible[row, slots[row]] = True
-            else:
-                visible[row, path[: position + 1][-self.network.window :]] = True
+        for row, (_, _, seen) in enumerate(new):
+            visible[row, seen] = True
+        tokens, positions, slots = np.array([(t, p, seen[-1]) for t, p, seen in new]).T
         self.storage.run(tokens, positions, slots, visible)
 
     def _vacant_slots(self, longest: int) -> Iterator[int]:
