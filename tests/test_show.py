@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from minidecode import Model, filters, show
+from minidecode import Model, filters, load, show
 from minidecode.cli.main import main
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
@@ -19,7 +19,7 @@ from minidecode.decoders.hypothesis import Stopping, answer
 from minidecode.loading.checkpoint import Checkpoint
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.show.labels import Labels
-from minidecode.show.svg import rows_of
+from minidecode.show.svg import depth_first_rows, rows_of
 from minidecode.step import softmax
 from minidecode.testing import tiny_model
 
@@ -79,6 +79,25 @@ def test_every_decoder_is_shown_and_is_not_disturbed(settings):
     assert json.loads(data)[-1]["rows"][0][1] == f"{results[0].logprob:.2f}"
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("shakespeare", {"num_beams": 3}),
+        ("dialogue", {"num_beams": 5, "mmi": "bidi"}),
+        ("dialogue", {"mmi": "antilm", "top_k": 5}),
+        ("dialogue-latent", {"num_beams": 2}),
+        ("dialogue-latent", {"do_sample": True, "num_return_sequences": 3}),
+    ],
+)
+def test_an_rnn_is_shown_with_the_answer_that_generate_gives(name, settings):
+    model, message = load(name), "Where are you going?"
+    replay = show.replay(model, message, seed=0, **settings)
+    results = model.generate(message, seed=0, **settings)
+    assert [(h.tokens, h.score) for h in replay.answers] == [(c.tokens, c.score) for c in results]
+    assert drawn(replay.svg(), "winner") == [Labels(model).token(t) for t in results[0].tokens]
+    assert f"<bdi>{message}&lt;bom&gt;</bdi>" in replay.html()
+
+
 def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
     spy = show.Spy(MODEL.step(), MODEL)
     run = MODEL.start(PROMPT, step=spy, num_beams=3, max_new_tokens=6)
@@ -124,6 +143,13 @@ def test_no_nodes_overlap_and_no_edges_cross():
         )
         own, parents = zip(*edges)
         assert len(set(own)) == len(own) and list(parents) == sorted(parents)
+
+
+def test_a_depth_first_search_has_a_row_for_each_leaf():
+    rows = depth_first_rows(recorded(exact_search=200, min_new_tokens=3).tree)
+    leaves = rows.keys() - {node.parent for node in rows}
+    assert len(leaves) > 3 and sorted(rows[leaf] for leaf in leaves) == list(range(len(leaves)))
+    assert depth_first_rows(garden_path().tree) is None
 
 
 def test_the_greedy_path_obeys_the_same_settings():
@@ -227,7 +253,7 @@ def test_too_much_is_refused_before_any_decoding():
 def generate(monkeypatch, tmp_path):
     """Run the command on the tiny model, in an empty folder. `loads` lists the models it opened."""
 
-    def load(name, device):
+    def load_tiny(name, device):
         invoke.loads.append(name)
         return MODEL
 
@@ -235,7 +261,7 @@ def generate(monkeypatch, tmp_path):
         return CliRunner().invoke(main, ["generate", PROMPT, "--max-new-tokens", "4", *arguments])
 
     invoke.loads = []
-    monkeypatch.setattr("minidecode.cli.generate.load", load)
+    monkeypatch.setattr("minidecode.cli.generate.load", load_tiny)
     monkeypatch.chdir(tmp_path)
     return invoke
 

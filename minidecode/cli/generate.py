@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from minidecode import show
 from minidecode.cli.options import (
     given_text,
     model_options,
@@ -19,7 +18,6 @@ from minidecode.cli.options import (
 from minidecode.generation.run import Run
 from minidecode.generation.settings import Settings
 from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
-from minidecode.show.saving import writable
 
 
 @click.command()
@@ -51,6 +49,9 @@ def generate(
     minidecode generate "Father, please! Help me!" --model shakespeare
     minidecode generate "My plan is" --num-beams 4 --html search.html
     """
+    from minidecode import show
+    from minidecode.show.saving import writable
+
     count = Settings.parse(settings).num_return_sequences  # a slip should not wait for a download
     texts = [given_text(prompt) for prompt in prompts]
     texts += [line for line in read_text(file).split("\n") if line.strip()] if file else []

@@ -39,9 +39,7 @@ class Draws:
 
     def __init__(self, run: Run, labels: Labels) -> None:
         self.settings, self.labels = run.settings, labels
-        model, prompt = run.model, run.prompts[0]
-        answers = [(*model.encode_after(prompt, t), *model.eos[:1]) for t in self.settings.choices]
-        self.penalties = run.plan.penalties(answers)
+        self.penalties = run.plan.penalties(run.plan.answers(run.prompts[0]))
         self.stream = random_streams((cast(int, run.plan.seed), 0))
         self.sequences = count()
         self.progress: dict[Hypothesis, Progress] = {}

@@ -42,7 +42,7 @@ def filtering(
         old = panel.barh(rows - 0.2, before[tokens], 0.4, color=GREY)
         new = panel.barh(rows + 0.2, softmax(scores)[tokens], 0.4, color=BLUE)
         cut = rows[~kept[tokens]]
-        [marks] = panel.plot(0 * cut, cut + 0.2, "x", color=RED, clip_on=False)
+        [marks] = panel.plot(0 * cut, cut + 0.2, "x", color=RED, clip_on=False, in_layout=False)
         panel.set_title(f"{name}\nkeeps {kept.sum():,} of {len(kept):,}", parse_math=False)
         panel.set_xlabel("probability")
     panels[0].set_yticks(rows, _names(model, tokens), parse_math=False)

@@ -78,14 +78,16 @@ def search_frame(number: int, record: Record, labels: Labels) -> Frame:
 
 def near_misses(record: Record) -> list[Hypothesis]:
     """The extensions that were not taken, by the model's own total."""
-    totals = log_softmax(on_host(record.logits)) + [[h.logprob] for h in record.asked]
-    for row, parent in enumerate(record.asked):
-        totals[row, [h.token for h in record.grown if h.parent is parent]] = -np.inf
-    places = (divmod(i, totals.shape[1]) for i in largest(totals.ravel(), NEAR_MISSES, -np.inf))
-    return [
-        Hypothesis(record.asked[row].prompt, record.asked[row], token, float(totals[row, token]))
-        for row, token in places
-    ]
+    misses: list[Hypothesis] = []
+    for parent, logits in zip(record.asked, on_host(record.logits)):  # a row stays in the CPU cache
+        logprobs = log_softmax(logits)
+        logprobs[[h.token for h in record.grown if h.parent is parent]] = -np.inf
+        to_beat = misses[-1].logprob if len(misses) == NEAR_MISSES else -np.inf
+        for token in largest(logprobs, NEAR_MISSES, to_beat - parent.logprob):
+            total = parent.logprob + float(logprobs[token])
+            misses.append(Hypothesis(parent.prompt, parent, token, total, total))
+        misses = best_first(misses)[:NEAR_MISSES]
+    return misses
 
 
 def answer_frame(answers: Sequence[Hypothesis], greedy: Hypothesis | None, labels: Labels) -> Frame:
@@ -103,9 +105,11 @@ def answer_frame(answers: Sequence[Hypothesis], greedy: Hypothesis | None, label
 
 def largest(values: Array, count: int, above: float = 0) -> list[int]:
     """The indices of up to `count` values, largest first. Ties go to the lowest index."""
-    count = min(count, len(values))
-    best = np.flatnonzero((values >= np.partition(values, -count)[-count]) & (values > above))
-    return best[np.argsort(-values[best], kind="stable")[:count]].tolist()
+    values, best = values.copy(), list[int]()
+    while len(best) < count and values.max() > above:  # for a few, far faster than a sort
+        best.append(int(values.argmax()))
+        values[best[-1]] = -np.inf
+    return best
 
 
 def probability(p: float) -> str:

@@ -58,7 +58,7 @@ function follow() {
   const [inner, outer] = [target.getBoundingClientRect(), view.getBoundingClientRect()];
   view.scrollLeft += inner.right - outer.right + Math.min(60, outer.width / 10);
   if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    view.scrollTop += inner.top - outer.top - outer.height / 3;
+    view.scrollTop += inner.top - outer.top - 0.6 * outer.height;
   }
 }
 
@@ -133,4 +133,5 @@ if (window.frameElement) {
   new ResizeObserver(fit).observe(document.body);
 }
 if (!tree) writeText();
+$("view").hidden = false; // until now, so that a large tree is not laid out whole as it loads
 show(0);

@@ -30,6 +30,17 @@ def rows_of(tree: Tree) -> dict[Node, int]:
     return rows
 
 
+def depth_first_rows(tree: Tree) -> dict[Node, int] | None:
+    """If the search went depth first, a fresh row each time that it turned back reads better."""
+    rows, path, row = {tree.root: 0}, [tree.root], 0
+    for node in tree.nodes.values():
+        if path[node.depth - 1 : node.depth] != [node.parent]:
+            return None
+        row += len(path) > node.depth
+        rows[node], path[node.depth :] = row, [node]
+    return rows
+
+
 def draw(
     tree: Tree,
     labels: Labels,
@@ -38,7 +49,7 @@ def draw(
     greedy: Hypothesis | None,
     caption: Sequence[str] = (),
 ) -> str:
-    rows, dropped = rows_of(tree), tree.dropped_at()
+    rows, dropped = depth_first_rows(tree) or rows_of(tree), tree.dropped_at()
     parents = {node.parent for node in rows}
     traced = {tree.node(h) for h in winner.path()} if winner else set()
     names = {node: last(labels.token(node.token), 24) for node in tree.nodes.values()}
