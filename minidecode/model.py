@@ -200,7 +200,9 @@ class Model:
 
     def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
         """How many sequences to decode side by side: more would cost memory and gain little."""
-        rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**14)
+        slot_bytes = 8 * self.network.depth * self.network.kv_heads * self.network.head_dim
+        # A GPU attends without tiles, so there the time grows with rows * tokens.
+        rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**30 // slot_bytes)
         return max(1, min(rows, tokens // (prompt_length + new_tokens)))
 
     def with_latent(self, prefix: Tokens, seed: Any) -> Tokens:
