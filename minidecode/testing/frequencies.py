@@ -71,7 +71,8 @@ class Report:
             shown = sorted(failures, key=lambda event: event.expected > 0)[:8]
             head = f"{self.draws:,} draws do not match the distribution (alpha = {self.alpha:g})"
             return "\n  ".join([head, *map(str, shown)])
-        return f"{self.draws:,} draws match: an error of {self.resolution:.2g} would have shown"
+        off = f"{self.resolution:.2g}"
+        return f"{self.draws:,} draws match: a frequency off by over {off} would have failed"
 
 
 class Mismatch(AssertionError):
@@ -88,7 +89,7 @@ def assert_samples_from(
     """Check that draw(rng, n) returns n independent outcomes with the `expected` probabilities.
 
     >>> print(assert_samples_from(lambda rng, n: rng.integers(2, size=n), [0.5, 0.5]))
-    20,000 draws match: an error of 0.024 would have shown
+    20,000 draws match: a frequency off by over 0.024 would have failed
     """
     probabilities(expected)  # refuse bad input before the draws, which may be slow
     _require_alpha(alpha)
@@ -175,7 +176,8 @@ def _groups(probs: Array) -> list[tuple[int, int]]:
     """Runs of ranks. Pooling shows a slight tilt, such as a wrong temperature, and a lost tail."""
     size = len(probs)
     by_rank = np.geomspace(1, size, 24).round().astype(int)
-    by_mass = np.searchsorted(probs.cumsum(), np.arange(1, 32) / 32) + 1
+    masses = [*np.arange(1, 32) / 32, *1 - 0.5 ** np.arange(6, 15)]  # ever finer in the tail
+    by_mass = np.searchsorted(probs.cumsum(), masses) + 1
     cuts = sorted({*by_rank.tolist(), *by_mass.tolist(), size})
     runs = [*pairwise(cuts), *((0, cut) for cut in cuts[:-1])]
     return [(start, stop) for start, stop in runs if stop - start > 1]
