@@ -16,7 +16,7 @@ SPECIAL = ["<pad>", "<bom>", "<eom>", "<reverse>"]  # in the order of their ids
 NEWLINE_BYTE = "\u010a"  # how byte-level BPE spells "\n"; it takes the next id
 BYTES_ONLY = len(SPECIAL) + 256
 PIECES = r"\n|(?<=\p{L})'\p{L}+| ?[\p{L}\p{M}]+| ?[^\s\p{L}]|\s"  # tokens never span two of these
-CURLY_QUOTES = {"'": "\u2018\u2019", '"': "\u201c\u201d"}
+FANCY = {"'": "\u2018\u2019", '"': "\u201c\u201d", " ": "\u00a0"}  # curly quotes, no-break space
 SHORT_ENOUGH = 24  # mean tokens a text
 
 
@@ -26,11 +26,11 @@ def build_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
     whole = "".join(texts)
     learner.normalizer = normalizers.Sequence(
         [
-            # A model that never saw curly quotes does better with the straight ones that it did.
+            # A model that never saw the fancy form does better with the plain one that it did.
             *(
-                normalizers.Replace(Regex(f"[{curly}]"), straight)
-                for straight, curly in CURLY_QUOTES.items()
-                if straight in whole and not any(quote in whole for quote in curly)
+                normalizers.Replace(Regex(f"[{fancy}]"), plain)
+                for plain, fancy in FANCY.items()
+                if plain in whole and not any(form in whole for form in fancy)
             ),
             normalizers.Strip(),
             # Every line starts with a space, so that its first word is spelt like any other.
