@@ -153,7 +153,8 @@ def test_bad_arguments_are_named_and_write_nothing(tmp_path, monkeypatch, argume
 def test_a_class_is_graded_into_one_csv_however_it_was_exported(tmp_path):
     export = tmp_path / "export" / "assignment_7"
     files = {"Zoë_12_file/hw/TOP_K.py": RIGHT, "=1+1/top_k.py": WRONG, "metadata.yml": ""}
-    files |= {"lee_31_900_top_k-1.py": RIGHT, "lee_31_901_min_p.py": RIGHT, "torn.zip": "PK"}
+    files |= {"lee_31_900417_top_k-1.py": RIGHT, "lee_31_900418_min_p.py": RIGHT, "torn.zip": "PK"}
+    files |= {"team_1_top_k.py": RIGHT, "team_2_top_k.py": WRONG}
     zipped(write(export, files) / "kim.zip", {"hw\\min_p.py": RIGHT})
     zipped(export / "ola" / "work.ZIP", {"hw/top_k.py": RIGHT})
     archive = shutil.make_archive(tmp_path / "class", "zip", export.parent)
@@ -164,7 +165,8 @@ def test_a_class_is_graded_into_one_csv_however_it_was_exported(tmp_path):
     with open(output, encoding="utf-8-sig", newline="") as file:
         rows = {row["submission"]: row for row in csv.DictReader(file)}
     totals = {"'=1+1": "0", "Zoë_12_file": "2.5", "kim": "1", "lee_31": "3.5", "ola": "2.5"}
-    assert {name: row["total"] for name, row in rows.items()} == totals | {"torn": "0"}
+    totals |= {"team_1": "2.5", "team_2": "0", "torn": "0"}
+    assert {name: row["total"] for name, row in rows.items()} == totals
     assert "keeps k + 1 tokens" in rows["'=1+1"]["feedback"]
     assert "torn.zip cannot be unzipped" in rows["torn"]["feedback"]
     assert "exists" in homework(*command).output

@@ -142,7 +142,7 @@ def build(folder: Path, choices: tuple[str, ...], seed: int | None, time_limit: 
 @click.argument("submissions", type=Path)
 @points_argument
 @click.option("--output", type=Path, default="grades.csv", show_default=True, help="A new file.")
-@click.option("--seed", type=click.IntRange(1), default=1, help="Picks the hidden inputs.")
+@click.option("--seed", type=click.IntRange(1), default=1, help="The one that build printed.")
 @time_limit_option(20)
 def grade(
     submissions: Path, choices: tuple[str, ...], output: Path, seed: int, time_limit: float

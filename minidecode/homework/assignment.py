@@ -21,8 +21,9 @@ from minidecode.homework.judge import Verdict
 from minidecode.homework.ladder import LADDER, chosen
 
 MOST_UNPACKED = 2**28  # bytes
-# In a flat export, the platform puts the student, then a number or a date, before each name.
-OWNER = re.compile(r"(.+)_[\d-]+_")
+# In a flat export, each name starts with its owner, up to a number or a date. A long second number
+# is the file's own, as in lee_31_900417_top_p.py.
+OWNER = re.compile(r"(.+_\d+)_\d{5,}_|(.+_[\d-]+)_")
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _submissions(export: Path) -> dict[str, list[Path]]:
         if _is_ownerless(entry):
             raise ValueError(f"cannot tell whose {entry} is: give each student a folder or a zip")
         if entry.is_file() and (owner := OWNER.match(entry.name)):
-            submissions[owner[1]].append(entry)
+            submissions[owner[1] or owner[2]].append(entry)
         elif entry.is_dir() or entry.suffix.lower() == ".zip":
             submissions[entry.name if entry.is_dir() else entry.stem].append(entry)
     if not submissions:
@@ -107,6 +108,8 @@ def _grade_submission(assignment: Assignment, paths: Sequence[Path]) -> list[Ver
                 for file in folders.files_in(path) if path.is_dir() else [path]:
                     name = file.relative_to(path) if path.is_dir() else OWNER.sub("", file.name)
                     copy = Path(scratch, name)
+                    if copy.exists():
+                        raise ValueError(f"there is more than one {name}")
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     if file.suffix.lower() == ".zip":
                         _unpack(file, copy)

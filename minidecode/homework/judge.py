@@ -56,19 +56,18 @@ def probes_for(exercise: Exercise, seed: int = 0) -> list[Probe]:
 def judge(exercise: Exercise, observations: Sequence[Observation], seed: int = 0) -> Verdict:
     trials = list(zip(probes_for(exercise, seed), observations, strict=True))
     faults = [_fault(exercise, *trial) for trial in trials]
-    changed = [OVERWRITES] if any(seen.get("changed") for seen in observations) else []
-    if not any(faults) and not changed:
+    failed = [i for i, fault in enumerate(faults) if fault]
+    if not failed:
         return Verdict(exercise.name, passed=True)
     if all(seen.get("error") == "not started" for seen in observations):
         return Verdict(exercise.name, False, "not started")
 
-    lines, mistakes = [], changed
-    if failed := [i for i, fault in enumerate(faults) if fault]:
-        public = len(exercise.probes(0))
-        inputs = {i: _inputs(exercise, trials[i][0]) for i in failed if i < public}
-        i = min(inputs, key=lambda i: len(inputs[i]), default=failed[0])
-        lines = [f"{inputs[i]}\n{faults[i]}" if inputs else "It fails on a hidden input."]
-        mistakes = [*_diagnosis(exercise, trials, trials[i]), *changed]
+    public = len(exercise.probes(0))
+    inputs = {i: _inputs(exercise, trials[i][0]) for i in failed if i < public}
+    smallest = min(inputs, key=lambda i: len(inputs[i]), default=failed[0])
+    lines = [f"{inputs[smallest]}\n{faults[smallest]}" if inputs else "It fails on a hidden input."]
+    mistakes = [*_diagnosis(exercise, trials, trials[smallest])]
+    mistakes += [OVERWRITES] * any(seen.get("changed") for seen in observations)
     hints = {mistake.name: mistake.hint for mistake in mistakes}
     lines += [f"mistake: it {name}\nhint: {hint}" for name, hint in hints.items()]
     return Verdict(exercise.name, False, "\n".join(lines), tuple(hints))
@@ -80,6 +79,8 @@ def _fault(exercise: Exercise, probe: Probe, seen: Observation) -> str | None:
         expected = exercise.reference(*probe)
     if "error" in seen:
         return f"error:\n{seen['error']}"
+    if seen["changed"]:
+        return "expected: the arrays above, unchanged\nobserved: one of them was written to"
     if isinstance(probe[-1], Draws):
         probabilities = {str(plain(result)): p for result, p in expected.items()}
         return _mismatch(seen["answer"], probabilities, alpha=1e-9)
