@@ -39,13 +39,15 @@ def top_k(logits: Array, k: int) -> Array:
 def top_p(logits: Array, p: float) -> Array:
     """Keep the fewest likeliest tokens whose mass reaches p (Holtzman et al. 2020).
 
+    That is: sort the probabilities, add them up, and cut after the one that reaches p.
+
     >>> top_p(np.log([0.3, 0.1, 0.1, 0.5]), 0.8) > -np.inf
     array([ True, False, False,  True])
     """
     _require("top_p", p)
     probs = softmax(checked(logits))
     ranked = np.sort(logits.take(_contenders(probs, p), axis=-1), axis=-1)[..., ::-1]
-    ranked_probs = probs.max(axis=-1, keepdims=True) * np.exp(shifted(ranked))
+    ranked_probs = probs.max(axis=-1, keepdims=True) * np.exp(shifted(ranked))  # as in `probs`
     return _keep(logits, _nucleus(logits, ranked, ranked_probs, p))
 
 
@@ -135,7 +137,7 @@ def _first(merit: Array, threshold: Array, count: Array | int) -> Array:
     """Mark the `count` best tokens, of which the last has `threshold`. Ties go to the lowest id."""
     kept = merit >= threshold
     surplus = kept.sum(axis=-1, keepdims=True) - count
-    if surplus.any():
+    if surplus.any():  # too many tie at the threshold: drop the last of them
         tied = merit == threshold
         kept &= ~tied | (tied[..., ::-1].cumsum(axis=-1)[..., ::-1] > surplus)
     return kept
@@ -145,6 +147,7 @@ def _nucleus(merit: Array, ranked: Array, probs: Array, p: float) -> Array:
     """Mark the best tokens until their mass reaches p. `ranked` and `probs` are sorted by merit."""
     mass = probs.cumsum(axis=-1, dtype=np.float64)
     goal = p - 1e-6 if p < 1 else math.inf  # the slack lets float32 and float64 agree
+    # The tokens that leave the mass short of p all stay, and so does the one after them.
     short = (mass[..., :-1] < goal).sum(axis=-1, keepdims=True)
     return _first(merit, np.take_along_axis(ranked, short, axis=-1), short + 1)
 

@@ -247,3 +247,13 @@ def test_exact_search_says_when_its_budget_ran_out():
 def test_exact_search_refuses_scores_that_could_rise():
     with pytest.raises(ValueError, match="positive"):
         answer(exact_search(ToyModel(), (), FOUR, 99, lambda scores, _: scores + 5))
+
+
+def test_candidates_that_stop_do_not_crowd_out_the_live_beams():
+    def step(prefixes):
+        unsure, sure = np.linspace(0, -1, 41), np.where(np.arange(41) == 0, 0, -np.inf)
+        return np.array([sure if prefix else unsure for prefix in prefixes])
+
+    stopping = Stopping(2, stop=lambda prompt, tokens: tokens[-1] < 40)
+    [best] = answer(beam_search(step, (), stopping, width=1, length_penalty=1.0))
+    assert best.tokens == (40, 0)

@@ -6,6 +6,7 @@ from checkpoints import byte_tokenizer, edit_json
 
 import minidecode
 from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
+from minidecode.step import log_softmax
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -157,15 +158,14 @@ def test_real_checkpoints(from_hub, name):
     )
 
 
-def test_where_float32_is_too_coarse_gpt2_is_as_near_the_truth_as_transformers(from_hub):
-    """On a repeated sentence, transformers is itself over 1e-3 from its own float64 logits."""
+def test_gpt2_on_repeated_text_has_the_same_log_probabilities(from_hub):
+    """Here float32 shifts whole rows of logits by over 1e-3, in transformers too."""
     model, reference = from_hub("openai-community/gpt2"), oracle("openai-community/gpt2")
-    text = model.encode("In 1905, a clerk in Bern published four papers. " * 4)
+    text = model.encode("The weather is very cold and windy.\n\n" * 5)
     with torch.no_grad():
-        theirs = reference(torch.tensor([text])).logits[0].numpy()
-        truth = reference.double()(torch.tensor([text])).logits[0].numpy()
-    ours = model.step()([text[: i + 1] for i in range(len(text))])
-    assert np.abs(ours - truth).max() < max(1e-3, 3 * np.abs(theirs - truth).max())
+        theirs = reference(torch.tensor([text])).logits[0].log_softmax(-1).numpy()
+    ours = log_softmax(model.step()([text[: i + 1] for i in range(len(text))]))
+    np.testing.assert_allclose(ours, theirs, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])

@@ -29,10 +29,10 @@ def filtered(*filters: Filter) -> Adjust:
             scores = apply(scores)
         return scores
 
-    return lambda scores, hypotheses: in_cache(apply_all, scores) if filters else scores
+    return lambda scores, hypotheses: in_chunks(apply_all, scores) if filters else scores
 
 
-def in_cache(apply: Filter, scores: Array) -> Array:
+def in_chunks(apply: Filter, scores: Array) -> Array:
     """apply(scores), on as few rows at a time as stay in a CPU's cache. A GPU takes them all."""
     rows = max(1, 2**16 // scores.shape[-1])
     if len(scores) <= rows or not isinstance(scores, np.ndarray):
@@ -90,9 +90,7 @@ def contrast(
             asked = [hypotheses[row] for row in early]
             logits = other([h.prefix if prompt is None else prompt + h.tokens for h in asked])
             scores = scores.copy()
-            scores[early] -= weight * np.maximum(
-                log_softmax(checked(logits)), -1e4
-            )  # not inf - inf
+            scores[early] -= weight * np.maximum(log_softmax(checked(logits)), -1e4)  # q may be 0
         return scores
 
     return adjust

@@ -14,7 +14,6 @@ compared by
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -31,30 +30,33 @@ def beam_search(
     length_penalty: float = 0.0,
     early_stopping: bool | str = "never",
 ) -> Iterator[Record]:
-    """Once `width` hypotheses have finished, `early_stopping` says when to give up the live ones:
+    """Once `width` hypotheses have finished, `early_stopping` says when to give up the live ones.
 
-    True: at once. False: when none would win if it ended now. "never": when none could ever win.
+    True: at once. False: when none would win if it ended now. "never": only when none could ever
+    win. The names are transformers'.
     """
     live = [Hypothesis(prompt)]  # just one: `width` copies would all pick the same token
     finished: list[Hypothesis] = []
-    longest = min(stopping.max_new_tokens, stopping.context - len(prompt))
-    spare = width * max(1, len(stopping.eos))  # every beam might end, in each of these ways
-
-    for length in count(1):
-        asked = live
+    length, longest = 0, stopping.room(prompt)
+    while live:
+        asked, length = live, length + 1
         logits = checked(step([h.prefix for h in asked]))
         logprobs = log_softmax(logits)
         scores = adjust(logprobs, asked)
         totals = running_totals(asked, scores)
-        if not finished or totals.max() != -np.inf:  # a dead end is fine if there is an answer
-            checked(totals.ravel())
-        candidates = best_children(asked, logprobs, totals, width + spare, stopping)
+        out_of_road = finished and totals.max() == -np.inf
+        if not out_of_road:
+            checked(totals.ravel())  # raises on NaN, or at a dead end with no answer to give
 
-        live = [h for h in candidates if not h.finish_reason][:width]
-        ended = [h for h in candidates[:width] if h.finish_reason]
-        ended = [replace(h, score=h.score / length**length_penalty) for h in ended]
-        finished = best_first(finished + ended)[:width]
-        grown = live + ended
+        live, ended = [], []
+        for rank, child in enumerate(children(asked, logprobs, totals, stopping), 1):
+            if not child.finish_reason:
+                live.append(child)
+            elif rank <= width:  # an ending counts only if it would have made the beam
+                ended.append(replace(child, score=child.score / length**length_penalty))
+            if len(live) == width or (length == longest and rank == width):
+                break
+        grown, finished = live + ended, best_first(finished + ended)[:width]
 
         if live and len(finished) == width:
             hope = live[0].score / length**length_penalty
@@ -66,8 +68,6 @@ def beam_search(
             if early_stopping is True or hope <= finished[-1].score:
                 live = []
         yield Record(asked, logits, grown, live, finished)
-        if not live:
-            return
 
 
 def running_totals(parents: Sequence[Hypothesis], scores: Array) -> Array:
@@ -75,21 +75,27 @@ def running_totals(parents: Sequence[Hypothesis], scores: Array) -> Array:
     return scores + np.asarray([[h.score] for h in parents], dtype=scores.dtype, like=scores)
 
 
-def best_children(
-    parents: Sequence[Hypothesis], logprobs: Array, totals: Array, most: int, stopping: Stopping
-) -> list[Hypothesis]:
-    """Extend the parents by the `most` best of the (B, V) totals, best first. None is -inf."""
-    flat = totals.ravel()
-    # Finding the threshold first leaves a handful to sort, in place of B * V.
-    threshold = np.partition(flat, -most)[-most] if most < flat.size else -np.inf
-    best = np.flatnonzero((flat >= threshold) & (flat > -np.inf))
-    best = best[np.argsort(-flat[best], kind="stable")[:most]]
-    rows, tokens = divmod(best, totals.shape[-1])
-    columns = rows.tolist(), tokens.tolist(), logprobs[rows, tokens].tolist(), flat[best].tolist()
-    return [
-        parents[row].extend(token, logprob, stopping, score=total)
-        for row, token, logprob, total in zip(*columns)
-    ]
+def children(
+    parents: Sequence[Hypothesis], logprobs: Array, totals: Array, stopping: Stopping
+) -> Iterator[Hypothesis]:
+    """Each possible way to extend the parents, in order of the (B, V) totals, made as asked for."""
+    for batch in descending(totals.ravel(), likely_needed=2 * len(parents) + 16):
+        rows, tokens = divmod(batch, totals.shape[-1])
+        columns = rows, tokens, logprobs[rows, tokens], totals[rows, tokens]
+        for row, token, logprob, total in zip(*(column.tolist() for column in columns)):
+            yield parents[row].extend(token, logprob, stopping, score=total)
+
+
+def descending(values: Array, likely_needed: int) -> Iterator[Array]:
+    """argsort(-values) without the -infs, a batch at a time: sorting all B * V would be slow."""
+    done, count = 0, likely_needed
+    while True:
+        threshold = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+        best = np.flatnonzero((values >= threshold) & (values > -np.inf))
+        yield best[np.argsort(-values[best], kind="stable")[done:count]]
+        if len(best) < count:
+            return
+        done, count = count, 8 * count
 
 
 def best_first(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:

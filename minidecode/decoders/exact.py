@@ -1,16 +1,16 @@
 """Exact search for the most probable sequence (Stahlberg and Byrne 2019).
 
-Go depth first, likeliest token first, so the first answer is greedy's. A total can only fall, so
-any prefix that is already below the best answer is skipped with all that lies under it. When
-nothing is left to try, the answer is proved. It is often very short: search errors are part of why
-beam search reads well.
+Go depth first: try ending here, then go on with the likeliest token. A total can only fall, so any
+prefix that is already below the best answer is skipped with all that lies under it. When nothing
+is left to try, the answer is proved. It is often very short: search errors are part of why beam
+search reads well.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first, running_totals
+from minidecode.decoders.beam import best_first, children, running_totals
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.step import Array, Step, Tokens, checked, log_softmax
 
@@ -32,12 +32,15 @@ def exact_search(
     def to_beat() -> float:
         return finished[-1].score if len(finished) == count else -np.inf
 
-    def children(parent: Hypothesis, logprobs: Array, totals: Array) -> Iterator[Hypothesis]:
-        hopeful = np.flatnonzero(totals > to_beat())
-        for token in map(int, hopeful[np.argsort(-totals[hopeful], kind="stable")]):
-            if totals[token] <= to_beat():  # it has risen since
+    def hopefuls(parent: Hypothesis, logprobs: Array, totals: Array) -> Iterator[Hypothesis]:
+        for token in stopping.eos:
+            if (total := float(totals[0, token])) > to_beat():
+                yield parent.extend(token, float(logprobs[0, token]), stopping, total)
+        for child in children([parent], logprobs, totals, stopping):
+            if child.score <= to_beat():
                 return
-            yield parent.extend(token, float(logprobs[token]), stopping, float(totals[token]))
+            if child.token not in stopping.eos:
+                yield child
 
     live = [Hypothesis(prompt)]
     untried: list[Iterator[Hypothesis]] = []  # for each depth, the children still to visit
@@ -50,7 +53,7 @@ def exact_search(
             raise ValueError(
                 "exact search needs log-probabilities: a setting made one positive or NaN"
             )
-        untried.append(children(asked[0], logprobs[0], running_totals(asked, scores)[0]))
+        untried.append(hopefuls(asked[0], logprobs, running_totals(asked, scores)))
 
         while untried and not live:
             if child := next(untried[-1], None):

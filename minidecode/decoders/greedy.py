@@ -24,6 +24,8 @@ def greedy(
     while not hypothesis.finish_reason:
         asked = [hypothesis]
         logits = step([hypothesis.prefix])
-        token = int(checked(adjust(logits, asked)).argmax())
-        hypothesis = hypothesis.extend(token, logprobs_of(logits, [token])[0], stopping)
+        scores = checked(adjust(logits, asked))
+        token = int(scores.argmax())
+        [logprob] = logprobs_of(logits, [token])
+        hypothesis = hypothesis.extend(token, logprob, stopping)
         yield Record.of(asked, logits, [hypothesis])

@@ -8,10 +8,11 @@ below it, so a plain beam finds the k best for certain.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
-from minidecode.decoders.beam import best_children, best_first
+from minidecode.decoders.beam import best_first, children
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.decoders.sampling import Choose, Seed, random_streams
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, shifted
@@ -52,7 +53,7 @@ def stochastic_beam_search(
         ceilings = np.asarray([[h.score] for h in asked], like=logits)
         noisy = _with_maximum(_with_noise(totals, rng), ceilings)
 
-        grown = best_children(asked, log_softmax(logits), noisy, width, stopping)
+        grown = list(islice(children(asked, log_softmax(logits), noisy, stopping), width))
         beam = best_first(finished + grown)[:width]  # the finished keep their places
         live = [h for h in beam if not h.finish_reason]
         finished = [h for h in beam if h.finish_reason]

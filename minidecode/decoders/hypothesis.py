@@ -7,6 +7,7 @@ progress bars and the replay page all just read those records.
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,8 +59,12 @@ class Stopping:
 
     max_new_tokens: int
     eos: Collection[int] = ()
-    context: int = 2**62
+    context: int = sys.maxsize
     stop: Callable[[Tokens, Tokens], bool] | None = None
+
+    def room(self, prompt: Tokens) -> int:
+        """The most tokens that can follow the prompt."""
+        return min(self.max_new_tokens, self.context - len(prompt))
 
     def reason(self, prompt: Tokens, tokens: Tokens) -> str | None:
         if tokens[-1] in self.eos:
@@ -73,10 +78,10 @@ class Stopping:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One step of a decoder: `asked` was given `logits`, and these hypotheses were `grown`."""
+    """One step: the model was `asked` about some hypotheses, and their children were `grown`."""
 
     asked: Sequence[Hypothesis]
-    logits: Array  # (B, V)
+    logits: Array  # (B, V): what the model answered
     grown: Sequence[Hypothesis]  # any that is neither live nor finished was dropped
     live: Sequence[Hypothesis]  # what the next step will ask about
     finished: Sequence[Hypothesis]  # the answer so far
@@ -92,7 +97,7 @@ class Record:
 
 
 def answer(decoder: Iterator[Record]) -> Sequence[Hypothesis]:
-    """Run a decoder to its end."""
+    """Run a decoder to its end, keeping only the last record."""
     return deque(decoder, maxlen=1)[0].finished
 
 

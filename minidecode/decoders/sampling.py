@@ -16,7 +16,8 @@ import numpy as np
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.step import Array, Step, Tokens, checked, logprobs_of, softmax
 
-# Probabilities (B, V), and the number of the sequence that each row is for -> one index a row.
+# choose(probabilities (B, V), sequences) -> one index a row. `sequences` numbers the rows' samples,
+# [0, 2] once sample 1 has ended, so that each sample keeps to its own random stream.
 Choose = Callable[[Array, Sequence[int]], Sequence[int]]
 Seed = int | Sequence[int]
 
@@ -63,7 +64,8 @@ def sample(
     while rows := [i for i in sequences if not samples[i].finish_reason]:
         asked = [samples[i] for i in rows]
         logits = step([h.prefix for h in asked])
-        tokens = choose(softmax(checked(adjust(logits, asked))), rows)
+        probs = softmax(checked(adjust(logits, asked)))
+        tokens = choose(probs, rows)
         logprobs = logprobs_of(logits, tokens)
         grown = [h.extend(t, logprob, stopping) for h, t, logprob in zip(asked, tokens, logprobs)]
         samples.update(zip(rows, grown))

@@ -8,6 +8,7 @@ If every guess is kept, the same pass gives one more token free.
 For greedy decoding, adjust with top-k 1: p is then certain, and the same rule compares the tokens.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import cycle, islice
@@ -55,7 +56,7 @@ def speculate(
             token = accept_or_redraw(p, *guesses[i], draw) if i < len(guesses) else draw(p)
             hypothesis = hypothesis.extend(token, float(log_softmax(row)[token]), stopping)
             grown.append(hypothesis)
-            if i == len(guesses) or token != guesses[i][0]:
+            if i == len(guesses) or token != guesses[i][0]:  # a rejected guess is never redrawn
                 break
             accepted += 1
 
@@ -78,7 +79,7 @@ def accept_or_redraw(p: Array, guess: int, q: Array | None, draw: Draw) -> int:
 
 
 def draft_model(
-    draft: Step, most: int, adjust: Adjust = unchanged, context: int = 2**62
+    draft: Step, most: int, adjust: Adjust = unchanged, context: int = sys.maxsize
 ) -> Propose:
     """Guess by sampling up to `most` tokens from a smaller model, under the same filters."""
 

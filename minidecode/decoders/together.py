@@ -17,7 +17,7 @@ def together(
     step: Step, decoders: Sequence[Decoder], prompts: Sequence[Tokens]
 ) -> Iterator[dict[int, Record]]:
     """Step the decoders in order. Each round yields the record of each one that was still going."""
-    rows: dict[Tokens, int] = {}
+    rows: dict[Tokens, int] = {}  # where each prefix is in this round's `logits`, set below
 
     def prepared(prefixes: Sequence[Tokens]) -> Array:
         if all(prefix in rows for prefix in prefixes):

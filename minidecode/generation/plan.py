@@ -27,8 +27,8 @@ from minidecode.step import Array, Tokens
 if TYPE_CHECKING:
     from minidecode.model import Model
 
-MMI_WEIGHTS = {"antilm": 0.5, "bidi": 1.0}
-ANTILM_TOKENS = 3  # further in, a penalty on likely words would break the grammar
+MMI_WEIGHTS = {"antilm": 0.5, "bidi": 3.0}
+ANTILM_TOKENS = 5  # further in, a penalty on likely words would break the grammar
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Plan:
         answers = self.answers(prompt)
         stopping = self._stopping(prompt, answers)
         adjust = chain(*self.penalties(answers), filtered(*named_filters(s).values()))
-        length = min(stopping.max_new_tokens, stopping.context - len(prompt))
+        length = stopping.room(prompt)
 
         searches = not s.samples or s.sampler == "stochastic-beam"
         alone = s.mirostat is not None or s.speculates or self.model.has_latent

@@ -11,6 +11,7 @@ samples and rejected drafts are all just branches, so nothing is ever reordered 
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,79 +23,6 @@ from minidecode.step import Array, Tokens
 ROOT = -1
 CHUNK = 512  # a long prompt runs in pieces of this many tokens, to bound the memory
 BUDGET = 256 * 2**20  # bytes; past this, old nodes make way before the storage grows
-
-
-class Cache:
-    """A `Step`. `computed` counts the tokens that it has run."""
-
-    def __init__(self, storage: "Storage") -> None:
-        self.storage, self.network = storage, storage.network
-        self.trie: dict[tuple[int, int], int] = {}  # (the parent's slot, a token) -> its slot
-        self.last_used = np.zeros(storage.size, dtype=int)  # for each slot; 0 means vacant
-        self.clock = self.computed = 0
-
-    def __call__(self, prefixes: Sequence[Tokens]) -> Array:
-        last = [path[-1] for path in self.compute(prefixes)]
-        return self.logits(last)
-
-    def logits(self, slots: Sequence[int]) -> Array:
-        """What follows each slot. Logits are far larger than hidden vectors, so are not stored."""
-        return in_row_order(self.network.lm_head(self.storage.hidden[slots]))
-
-    def compute(self, prefixes: Sequence[Tokens]) -> list[list[int]]:
-        """Put every prefix in the cache, and return the slots along each."""
-        self.clock += 1
-        paths = [self._known_path(self.network.check(prefix)) for prefix in prefixes]
-        vacant = self._vacant_slots(longest=max(map(len, prefixes)))
-        edges: dict[tuple[int, int], int] = {}
-        new = []
-        for prefix, path in zip(prefixes, paths):
-            first = len(prefix)  # the first position that no other prefix has brought already
-            for position in range(len(path), len(prefix)):
-                edge = (path[-1] if path else ROOT, prefix[position])
-                if edge not in edges:
-                    edges[edge], first = next(vacant), min(first, position)
-                path.append(edges[edge])
-            slots, window = np.array(path), self.network.window
-            new += [(prefix[p], p, slots[: p + 1][-window:]) for p in range(first, len(prefix))]
-
-        for start in range(0, len(new), CHUNK):
-            self._run(new[start : start + CHUNK])
-        self.trie.update(edges)  # only now, so that Ctrl-C cannot leave a half-computed node
-        self.computed += len(new)
-        return paths
-
-    def _known_path(self, prefix: Tokens) -> list[int]:
-        path, slot = [], ROOT
-        for token in prefix:
-            if (slot := self.trie.get((slot, token), ROOT)) == ROOT:
-                break
-            path.append(slot)
-        self.last_used[path] = self.clock
-        return path
-
-    def _run(self, new: Sequence[tuple[int, int, Array]]) -> None:
-        """One forward pass over some (token, position, the slots that it sees, its own last)."""
-        visible = np.zeros((len(new), self.storage.size), dtype=bool)
-        for row, (_, _, seen) in enumerate(new):
-            visible[row, seen] = True
-        tokens, positions, slots = np.array([(t, p, seen[-1]) for t, p, seen in new]).T
-        self.storage.run(tokens, positions, slots, visible)
-
-    def _vacant_slots(self, longest: int) -> Iterator[int]:
-        while True:
-            for slot in np.flatnonzero(self.last_used == 0):
-                self.last_used[slot] = self.clock
-                yield int(slot)
-            # Forget the older half, but nothing that this call needs. No node was used more lately
-            # than its parent, so what stays is still a tree.
-            stale = self.last_used <= min(np.median(self.last_used), self.clock - 1)
-            if self.storage.memory.nbytes >= BUDGET and stale.mean() > 0.1:
-                self.trie = {edge: slot for edge, slot in self.trie.items() if not stale[slot]}
-                self.last_used[stale] = 0
-            else:
-                self.storage.resize(max(2 * len(stale), longest + 64))
-                self.last_used = np.pad(self.last_used, (0, self.storage.size - len(stale)))
 
 
 class Storage:
@@ -115,7 +43,10 @@ class Storage:
         self.memory, self.hidden, self.size = larger.memory, larger.hidden, size
 
     def run(self, tokens: Array, positions: Array, slots: Array, visible: Array) -> None:
-        """Fill the slots of N tokens, each of which sees the slots marked in `visible` (N, S)."""
+        """Fill the slots of N tokens, each of which sees the slots marked in `visible` (N, S).
+
+        Tiles skip the unmarked parts, to save time. A GPU calls `fill` in its own way.
+        """
         self.fill(tokens, positions, slots, tiles(visible))
 
     def fill(self, tokens: Array, positions: Array, slots: Array, parts: Sequence[Tile]) -> None:
@@ -125,3 +56,83 @@ class Storage:
             return np.concatenate([tile.attend(q, memory) for tile in parts])
 
         self.hidden[slots] = self.network.forward(tokens, positions, attend)
+
+
+class NewToken(NamedTuple):
+    id: int
+    position: int
+    slot: int
+    sees: Array  # the slots on its path, its own included
+
+
+class Cache:
+    """A `Step`. `computed` counts the tokens that it has run."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.network = storage, storage.network
+        self.trie: dict[tuple[int, int], int] = {}  # (the parent's slot, a token) -> its slot
+        self.last_used = np.zeros(storage.size, dtype=int)  # for each slot; 0 means vacant
+        self.clock = self.computed = 0
+
+    def __call__(self, prefixes: Sequence[Tokens]) -> Array:
+        last = [path[-1] for path in self.compute(prefixes)]
+        return self.logits(last)
+
+    def logits(self, slots: Sequence[int]) -> Array:
+        """What follows each slot. Logits are far larger than hidden vectors, so are not stored."""
+        return in_row_order(self.network.lm_head(self.storage.hidden[slots]))
+
+    def compute(self, prefixes: Sequence[Tokens]) -> list[list[int]]:
+        """Put every prefix in the cache, and return the slots along each."""
+        self.clock += 1
+        paths = [self._known_path(self.network.check(prefix)) for prefix in prefixes]
+        vacant = self._vacant_slots(longest=max(map(len, prefixes)))
+        edges: dict[tuple[int, int], int] = {}  # the nodes that this call adds to the trie
+        new: list[NewToken] = []
+        for prefix, path in zip(prefixes, paths):
+            added = []
+            for position in range(len(path), len(prefix)):
+                edge = (path[-1] if path else ROOT, prefix[position])
+                if edge not in edges:  # an earlier prefix of this call may have brought it
+                    edges[edge] = next(vacant)
+                    added.append(position)
+                path.append(edges[edge])
+            slots, window = np.array(path), self.network.window
+            new += [NewToken(prefix[p], p, path[p], sees=slots[: p + 1][-window:]) for p in added]
+
+        for start in range(0, len(new), CHUNK):
+            self._run(new[start : start + CHUNK])
+        self.trie.update(edges)  # only now, so that Ctrl-C cannot leave a half-computed node
+        self.computed += len(new)
+        return paths
+
+    def _known_path(self, prefix: Tokens) -> list[int]:
+        path, slot = [], ROOT
+        for token in prefix:
+            if (slot := self.trie.get((slot, token), ROOT)) == ROOT:
+                break
+            path.append(slot)
+        self.last_used[path] = self.clock
+        return path
+
+    def _run(self, new: Sequence[NewToken]) -> None:
+        visible = np.zeros((len(new), self.storage.size), dtype=bool)
+        for row, token in enumerate(new):
+            visible[row, token.sees] = True
+        tokens, positions, slots = np.array([(t.id, t.position, t.slot) for t in new]).T
+        self.storage.run(tokens, positions, slots, visible)
+
+    def _vacant_slots(self, longest: int) -> Iterator[int]:
+        while True:
+            for slot in np.flatnonzero(self.last_used == 0):
+                self.last_used[slot] = self.clock
+                yield int(slot)
+            # Forget the older half, but nothing that this call needs. No node was used more lately
+            # than its parent, so what stays is still a tree.
+            stale = self.last_used <= min(np.median(self.last_used), self.clock - 1)
+            if self.storage.memory.nbytes >= BUDGET and stale.mean() > 0.1:
+                self.trie = {edge: slot for edge, slot in self.trie.items() if not stale[slot]}
+                self.last_used[stale] = 0
+            else:
+                self.storage.resize(max(2 * len(stale), longest + 64))
+                self.last_used = np.pad(self.last_used, (0, self.storage.size - len(stale)))

@@ -65,22 +65,27 @@ def attention(queries: Array, keys: Array, values: Array, mask: Array) -> Array:
     """softmax(queries . keys / sqrt(d) + mask) @ values
 
     Queries are (N, H, d), keys and values (G, S, d), and the result (N, H * d). The mask (N, S) is
-    0 where a token may look and -inf elsewhere. It may leave out first columns that are all 0.
+    0 where a token may look and -inf elsewhere. A narrower mask covers just the last slots.
 
     Each run of H / G query heads shares one key-value head (Ainslie et al. 2023). They are stacked
     as extra rows, so the keys and values are never copied.
     """
     (n, _, d), (groups, slots, _) = queries.shape, keys.shape
-    queries = (queries / math.sqrt(d)).transpose(1, 0, 2).reshape(groups, -1, d)  # (G, H/G * N, d)
-    scores = dot_products(queries, keys)
+    queries = queries.transpose(1, 0, 2).reshape(groups, -1, d)  # (G, H / G * N, d)
+    scores = dot_products(queries / math.sqrt(d), keys)
     if mask.size:
-        scores.reshape(-1, n, slots)[..., -mask.shape[1] :] += mask
-    # This is softmax, done in place and divided last: the scores are the largest array by far.
+        by_head = scores.reshape(-1, n, slots)  # (H, N, S), a view of the same numbers
+        by_head[..., -mask.shape[1] :] += mask
+    mixed = softmax_times(scores, values)
+    return mixed.reshape(-1, n, d).transpose(1, 0, 2).reshape(n, -1)
+
+
+def softmax_times(scores: Array, values: Array) -> Array:
+    """softmax(scores) @ values. The scores are by far the largest array, so this overwrites them,
+    lets BLAS add them up, and divides only the small result."""
     scores -= scores.max(axis=-1, keepdims=True)
     weights = np.exp(scores, out=scores)
-    totals = matmul(weights, np.ones_like(values[..., :1]))  # BLAS sums faster than NumPy
-    mixed = matmul(weights, values) / totals
-    return mixed.reshape(-1, n, d).transpose(1, 0, 2).reshape(n, -1)
+    return matmul(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
 
 
 def as_mask(visible: Array) -> Array:

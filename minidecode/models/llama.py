@@ -40,12 +40,13 @@ class Llama(Transformer):
         for layer, block in enumerate(self.layers):
             qkv = block.qkv_proj(block.input_layernorm(x))
             qkv = qkv.reshape(len(x), -1, self.head_dim)  # (N, H + G + G, d)
-            qk, v = qkv[:, : -self.kv_heads], qkv[:, -self.kv_heads :]
+            qk, v = qkv[:, : -self.kv_heads], qkv[:, -self.kv_heads :]  # H + G heads, and G
             qk = rope(block.qk_norm(qk) if block.qk_norm else qk, cos, sin)
-            q, k = qk[:, : -self.kv_heads], qk[:, -self.kv_heads :]
+            q, k = qk[:, : -self.kv_heads], qk[:, -self.kv_heads :]  # H heads, and G
             x = x + block.o_proj(attend(layer, q, k, v))
 
             gate_up = block.gate_up_proj(block.post_attention_layernorm(x))
             half = gate_up.shape[1] // 2
-            x = x + block.down_proj(silu(gate_up[:, :half]) * gate_up[:, half:])
+            gate, up = gate_up[:, :half], gate_up[:, half:]
+            x = x + block.down_proj(silu(gate) * up)  # SwiGLU (Shazeer 2020)
         return self.norm(x)
