@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from minidecode.models import cache, products, tiles
 from minidecode.models.cache import Cache, Storage
+from minidecode.step import softmax
 
 # A prefix: which earlier one to start from, how much of it to keep, and what to add.
 PREFIX = st.tuples(st.integers(0, 99), st.integers(0, 30), st.lists(st.integers(0, 3), max_size=9))
@@ -82,7 +83,7 @@ def test_many_samples_score_few_of_each_others_slots():
     assert scored <= visible.size / 16
 
 
-@pytest.mark.parametrize("rows", [1, 2, 4, 5, 7, 16, 17, 48, 49, 400])
+@pytest.mark.parametrize("rows", [1, 2, 4, 5, 7, 16, 17, 64, 65, 400])
 def test_every_way_to_project_is_the_same_product(rows, monkeypatch):
     monkeypatch.setattr(products, "_STRIPS_PAY", True)
     rng = np.random.default_rng(rows)
@@ -97,3 +98,16 @@ def test_every_way_to_project_is_the_same_product(rows, monkeypatch):
 def test_a_bad_prefix_is_refused(tiny, prefix, cached):
     with pytest.raises(ValueError, match=r"prefix needs|ids must be"):
         tiny.step(cached)([(1, 2), prefix])
+
+
+@pytest.mark.parametrize("offset", [0, 45, -45, 200, -200])
+def test_the_fast_softmax_is_safe_at_any_scale(offset):
+    rng = np.random.default_rng(0)
+    scores, values = rng.standard_normal((2, 1, 200, 200), np.float32)
+    expected = softmax(scores.astype(float)) @ values
+    np.testing.assert_allclose(products.softmax_times(scores + offset, values), expected, atol=1e-4)
+
+
+def test_a_long_prompt_in_large_tiles(tiny):
+    prefix = tuple(np.random.default_rng(0).integers(258, size=2000).tolist())
+    np.testing.assert_allclose(tiny.step()([prefix]), tiny.step(False)([prefix]), atol=1e-4)

@@ -22,7 +22,7 @@ from minidecode.step import Array, Tokens
 
 ROOT = -1
 CHUNK = 512  # a long prompt runs in pieces of this many tokens, to bound the memory
-BUDGET = 256 * 2**20  # bytes; past this, old nodes make way before the storage grows
+BUDGET = 128 * 2**20  # bytes; past this, old nodes make way before the storage grows
 
 
 class Storage:

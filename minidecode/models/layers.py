@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.models.products import dot_products, matmul, project
+from minidecode.models.products import dot_products, project, softmax_times
 from minidecode.step import Array
 
 
@@ -76,16 +76,8 @@ def attention(queries: Array, keys: Array, values: Array, mask: Array) -> Array:
     if mask.size:
         by_head = scores.reshape(-1, n, slots)  # (H, N, S), a view of the same numbers
         by_head[..., -mask.shape[1] :] += mask
-    mixed = softmax_times(scores, values)
+    mixed = softmax_times(scores, values)  # softmax(scores) @ values
     return mixed.reshape(-1, n, d).transpose(1, 0, 2).reshape(n, -1)
-
-
-def softmax_times(scores: Array, values: Array) -> Array:
-    """softmax(scores) @ values. The scores are by far the largest array, so this overwrites them,
-    lets BLAS add them up, and divides only the small result."""
-    scores -= scores.max(axis=-1, keepdims=True)
-    weights = np.exp(scores, out=scores)
-    return matmul(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
 
 
 def as_mask(visible: Array) -> Array:

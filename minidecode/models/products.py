@@ -33,7 +33,7 @@ def project(x: Array, weight: Array) -> Array:
     if len(x) > 384 or not isinstance(x, np.ndarray):
         return matmul(x, weight.T)
     threaded = len(x) == 1 and weight.size > 460_800  # BLAS makes no copy, and uses every core
-    if _STRIPS_PAY and not threaded and len(x) <= 48 and x.size < 160_000 < weight.size:
+    if _STRIPS_PAY and not threaded and len(x) <= 64 and x.size < 160_000 < weight.size:
         return _in_strips(x, weight).T
     return (weight @ x.T).T
 
@@ -43,6 +43,19 @@ def dot_products(queries: Array, keys: Array) -> Array:
     if queries.shape[1] > 24 or not isinstance(keys, np.ndarray):
         return matmul(queries, keys.transpose(0, 2, 1))
     return (keys @ queries.transpose(0, 2, 1).copy()).transpose(0, 2, 1).copy()
+
+
+def softmax_times(scores: Array, values: Array) -> Array:
+    """softmax(scores) @ values, in as few passes as it can over the scores, which it overwrites.
+
+    For a long prompt they are by far the largest array. So BLAS adds them up, only the small result
+    is divided, and the maximum is not subtracted when exp is safe without that.
+    """
+    peak = scores.max(axis=-1, keepdims=True)
+    if not (isinstance(scores, np.ndarray) and scores.size > 2**15 and abs(peak).max() < 50):
+        scores -= peak
+    weights = np.exp(scores, out=scores)
+    return matmul(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
 
 
 def _in_strips(x: Array, weight: Array) -> Array:

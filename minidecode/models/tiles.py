@@ -16,7 +16,7 @@ from minidecode.step import Array
 PER_TILE = 250
 PER_SLOT = 4  # reading a slot's keys and values
 PER_GATHERED_SLOT = 8  # copying them first, when the slots are scattered
-MOST_SCORES = 2**19  # rows * slots; more would not stay in the processor's cache
+MOST_SCORES = 2**20  # rows * slots; more would not stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,12 @@ class Tile:
         """Attention for this tile's rows. `memory` (2, G, S, d) is a layer's keys and values."""
         slots = self.slots
         seen = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
-        return attention(queries[self.rows], seen[0], seen[1], self.mask)
+        queries, (_, groups, length, _) = queries[self.rows], seen.shape
+        if len(queries) * length < MOST_SCORES // 8 or not isinstance(seen, np.ndarray):
+            return attention(queries, seen[0], seen[1], self.mask)
+        # One key-value head at a time, a large tile's scores stay in the processor's cache.
+        heads = zip(np.split(queries, groups, axis=1), np.split(seen, groups, axis=1))
+        return np.concatenate([attention(q, kv[0], kv[1], self.mask) for q, kv in heads], axis=1)
 
 
 def tiles(visible: Array) -> list[Tile]:
