@@ -68,8 +68,9 @@ def where_next(weights: Weights, hidden: Array, cues: list[Array]) -> Array:
     rows, positions = cues[0].shape
     favour = linear(weights, "where", hidden).reshape(rows, OFFSETS, CUES)
     marks = (favour @ np.stack(cues, axis=1)).reshape(rows, OFFSETS * positions)
-    shifts = [np.eye(positions, k=k, dtype=np.float32, like=cues[0]) for k in range(OFFSETS)]
-    return marks @ np.concatenate(shifts)
+    places = np.arange(positions, like=cues[0])
+    shifts = np.concatenate([places[:, None] + offset == places for offset in range(OFFSETS)])
+    return marks @ shifts.astype(np.float32)
 
 
 def decode(
