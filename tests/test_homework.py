@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from homework import right_arrays, right_loops
+from homework import right_arrays, right_blind, right_loops
 from homework.wrong import WRONG
 
 import minidecode
@@ -27,7 +27,9 @@ def graded(name, function, seed=0, own=True):
 
 
 @pytest.mark.parametrize("name", LADDER)
-@pytest.mark.parametrize("style", [right_loops, right_arrays], ids=["loops", "arrays"])
+@pytest.mark.parametrize(
+    "style", [right_loops, right_arrays, right_blind], ids=["loops", "arrays", "blind"]
+)
 def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
     verdict = graded(name, getattr(style, name), seed=12345)
     assert verdict.passed, verdict
@@ -48,7 +50,9 @@ def test_every_planted_mistake_is_caught_and_told_from_the_others(name):
     assert graded(name, solution, own=False).passed
     planted = set()
     for [mistake], mutant in mutants(solution):
-        assert graded(name, mutant, own=False).mistakes == (mistake.name,), mistake
+        verdict = graded(name, mutant, own=False)
+        named = () if LADDER[name].is_bug_hunt else (mistake.name,)
+        assert (verdict.passed, verdict.mistakes) == (False, named), mistake
         planted.add(mistake.name)
     assert planted == {mistake.name for mistake in known_mistakes(name)}
 
@@ -81,6 +85,32 @@ def test_a_failure_shows_a_small_input_and_both_values():
     lines = check(top_k).feedback.splitlines()
     assert lines[:2] == ["logits = [2, 1, 1, 0]", "k = 2"]
     assert lines[2:4] == ["expected: [2, 1, -inf, -inf]", "observed: [2, 1, 1, -inf]"]
+
+
+def test_a_failure_on_large_arrays_shows_the_first_difference():
+    def grouped_query_attention(queries, keys, values):
+        result = right_arrays.grouped_query_attention(queries, keys, values)
+        result[5:, 1:, 2:] = 7
+        return result
+
+    lines = check(grouped_query_attention).feedback.splitlines()
+    assert lines[-3].endswith("first differs at [5, 1, 2].") and lines[-1] == "observed: 7"
+    assert max(map(len, lines)) < 100
+
+
+def test_a_sampling_failure_counts_single_results():
+    lines = check(lambda *given: right_arrays.greedy(*given[:-1]), "sample").feedback.splitlines()
+    assert lines[0] == "step = a model with these logits after each prefix:"
+    assert lines[-3] == "result [2]: expected about 852 times, observed 1,000"
+
+
+def test_a_cache_failure_shows_the_prefixes_first():
+    assert check(lambda *given: 1 / 0, "kv_cache").feedback.startswith("prefixes = [(7, 8)]\n")
+
+
+@pytest.mark.parametrize("name", [name for name in LADDER if name != "test_top_p"])
+def test_returning_nothing_is_asked_about(name):
+    assert "did you forget `return`?" in check(lambda *given: None, name).feedback
 
 
 def test_an_exception_shows_the_students_line_and_none_of_ours():
@@ -141,7 +171,7 @@ def test_a_stub_fails_and_its_example_is_right(name):
     assert list(inspect.signature(stub).parameters) == list(inspect.signature(solution).parameters)
     verdict = check(stub)
     if name.startswith("debug_"):
-        assert verdict.mistakes
+        assert "observed: " in verdict.feedback and "mistake" not in verdict.feedback
         solution = stub  # the bug hides from the example
     else:
         assert verdict.feedback == "not started"
@@ -158,10 +188,11 @@ def test_a_students_functions_generate_what_the_library_does(kind):
     prompt = "Where is the king?" if kind == "shakespeare" else "w3 w1 w4"
     own = {name: Mock(wraps=getattr(right_arrays, name)) for name in LADDER}
     settings = Settings(max_new_tokens=6, temperature=1, top_k=1, num_beams=3, length_penalty=1)
-    lines = dict(tour(model, prompt, own, settings))
+    labels, yours, texts = zip(*tour(model, prompt, own, settings))
+    assert len(set(labels)) == len(labels)
 
     ways = [{}] * 4 + [{"num_beams": 3}, {"num_beams": 3, "length_penalty": 1}]
     completions = [model.generate(prompt, 6, **way)[0] for way in ways]
-    assert list(lines.values()) == [f"{c.text!r} (logprob {c.logprob:.1f})" for c in completions]
-    credited = {name for line in lines for name in line.split("with your ")[1].split(", ")}
+    assert list(texts) == [f"{c.text!r} (logprob {c.logprob:.1f})" for c in completions]
+    credited = {name for names in yours for name in names}
     assert credited == {name for name, function in own.items() if function.called}

@@ -40,7 +40,8 @@ def zipped(path, files):
 
 def test_start_writes_every_stub_and_never_overwrites(tmp_path):
     write(tmp_path, {"top_p.py": "mine", "Top_K.py": "mine too"})
-    assert homework("start", tmp_path).exit_code == 0
+    result = homework("start", tmp_path)
+    assert result.exit_code == 0 and f"Begin with {tmp_path / 'softmax.py'}" in result.stdout
     assert len(list(tmp_path.iterdir())) == len(LADDER) == len(homework("list").stdout.splitlines())
     assert (tmp_path / "top_p.py").read_text() == "mine"
     assert (tmp_path / "Top_K.py").read_text() == "mine too"
@@ -154,7 +155,7 @@ def test_a_class_is_graded_into_one_csv_however_it_was_exported(tmp_path):
     export = tmp_path / "export" / "assignment_7"
     files = {"Zoë_12_file/hw/TOP_K.py": RIGHT, "=1+1/top_k.py": WRONG, "metadata.yml": ""}
     files |= {"lee_31_900417_top_k-1.py": RIGHT, "lee_31_900418_min_p.py": RIGHT, "torn.zip": "PK"}
-    files |= {"team_1_top_k.py": RIGHT, "team_2_top_k.py": WRONG}
+    files |= {"team_1_top_k.py": RIGHT, "team_2_top_k.py": WRONG, "uma.ipynb": "{}"}
     zipped(write(export, files) / "kim.zip", {"hw\\min_p.py": RIGHT})
     zipped(export / "ola" / "work.ZIP", {"hw/top_k.py": RIGHT})
     archive = shutil.make_archive(tmp_path / "class", "zip", export.parent)
@@ -165,10 +166,11 @@ def test_a_class_is_graded_into_one_csv_however_it_was_exported(tmp_path):
     with open(output, encoding="utf-8-sig", newline="") as file:
         rows = {row["submission"]: row for row in csv.DictReader(file)}
     totals = {"'=1+1": "0", "Zoë_12_file": "2.5", "kim": "1", "lee_31": "3.5", "ola": "2.5"}
-    totals |= {"team_1": "2.5", "team_2": "0", "torn": "0"}
+    totals |= {"team_1": "2.5", "team_2": "0", "torn": "0", "uma": "0"}
     assert {name: row["total"] for name, row in rows.items()} == totals
     assert "keeps k + 1 tokens" in rows["'=1+1"]["feedback"]
     assert "torn.zip cannot be unzipped" in rows["torn"]["feedback"]
+    assert "only uma.ipynb" in rows["uma"]["feedback"]
     assert "exists" in homework(*command).output
 
 
@@ -208,3 +210,10 @@ def test_run_generates_with_only_the_functions_that_pass(tmp_path):
     write(tmp_path, {"top_p.py": RIGHT})
     heading, text = homework(*command).stdout.splitlines()
     assert heading == "sampled, with your top_p" and "(logprob -" in text
+
+
+def test_run_says_what_it_does_and_what_it_skips(tmp_path):
+    write(tmp_path, {"top_k.py": WRONG, "top_p.py": RIGHT, "rope.py": RIGHT})
+    notes = homework("run", tmp_path, "--model", "shakespeare", "--top-p", 0.5).stderr
+    assert "rewrites" in notes and "Once upon" not in notes and "top_p=0.5" in notes
+    assert "not passing yet: top_k" in notes and "no part to play here: rope" in notes

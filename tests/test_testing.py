@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -130,6 +131,18 @@ def test_a_pytorch_sampler_needs_no_conversion():
     generator = torch.Generator().manual_seed(0)
     assert_samples_from(lambda _, n: probs.multinomial(n, True, generator=generator), probs)
     assert_samples_from(lambda _, n: probs.expand(n, 3).multinomial(1, generator=generator), probs)
+    assert_counts_match(Counter(probs.multinomial(500, True, generator=generator)), probs)
+
+
+def test_a_pytorch_step_or_filter_may_track_gradients_or_use_bfloat16():
+    torch = pytest.importorskip("torch")
+
+    def step(prefixes):
+        return torch.tensor(ToyModel()(prefixes), requires_grad=True).bfloat16()
+
+    assert_step_contract(step, ToyModel(), tolerance=0.05)
+    assert len(sequence_distribution(step, (), Stopping(1))) == 4
+    assert_filter_contract(lambda x: torch.tensor(x, requires_grad=True) / 2)
 
 
 @pytest.mark.parametrize(
@@ -343,5 +356,6 @@ def test_a_faulty_filter_breaks_the_filter_contract(apply, fault):
 def test_a_filter_may_differ_in_form_and_skip_laws_by_name():
     assert_filter_contract(lambda x: np.maximum(log_softmax(filters.top_k(x, 5)), -1e30).tolist())
     assert_filter_contract(lambda x: filters.logit_bias(x, {3: 5.0}), skip=["permutation"])
+    assert_filter_contract(lambda x: filters.logit_bias(x, {3: 5.0}), skip="permutation")
     with pytest.raises(ValueError, match="can be skipped"):
         assert_filter_contract(np.copy, skip=["order"])

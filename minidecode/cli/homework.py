@@ -2,6 +2,7 @@
 
 import io
 import secrets
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -13,7 +14,7 @@ import click
 
 from minidecode.cli.options import Command, given_text, setting_options
 from minidecode.generation.settings import Settings
-from minidecode.model import DEFAULT_MODEL, load
+from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
 
 RUN_SETTINGS = {
     "max_new_tokens": 20,
@@ -70,6 +71,9 @@ def start(folder: Path, names: tuple[str, ...]) -> None:
     new = folders.start(folder, exercises)
     for exercise in exercises:
         print(f"{'wrote' if exercise in new else 'kept '} {folder / exercise.name}.py")
+    first = exercises[0].name
+    print(f"\nBegin with {folder / first}.py: its docstring is the task. Then grade it with")
+    print(f"    minidecode homework check {shlex.quote(folder.as_posix())} {first}")
 
 
 @homework.command()
@@ -91,16 +95,19 @@ def check(folder: Path, names: tuple[str, ...], time_limit: float) -> None:
 
 @homework.command(context_settings={"default_map": RUN_SETTINGS})
 @folder_argument
-@click.argument("prompt", default="Once upon a time")
+@click.argument("prompt", required=False)
 @click.option("--model", "name", default=DEFAULT_MODEL, show_default=True, help="As for generate.")
 @time_limit_option(10)
 @setting_options(*RUN_SETTINGS)
-def run(folder: Path, prompt: str, name: str, time_limit: float, **settings: Any) -> None:
-    """Continue PROMPT in several ways, with each of your functions that passes."""
+def run(folder: Path, prompt: str | None, name: str, time_limit: float, **settings: Any) -> None:
+    """Generate from PROMPT in several ways, with each of your functions that passes."""
     from minidecode.homework import folders
     from minidecode.homework.child import load_function
     from minidecode.homework.reward import tour
 
+    if settings["seed"] is None:
+        settings["seed"] = secrets.randbelow(10_000)
+    used = "Settings: " + ", ".join(f"{key}={settings[key]}" for key in RUN_SETTINGS)
     beams = {key: settings.pop(key) for key in ("num_beams", "length_penalty")}
     Settings.parse(beams)  # checked apart, because `generate` cannot both sample and search
     both = replace(Settings.parse(settings), **beams)
@@ -111,11 +118,26 @@ def run(folder: Path, prompt: str, name: str, time_limit: float, **settings: Any
             for exercise, passed in zip(exercises, folders.grade(folder, exercises, 0, time_limit))
             if passed
         }
-    way = None
-    for way, text in tour(load(name), given_text(prompt), own, both) if own else ():
-        print(f"{way}\n    {text}", flush=True)
-    if not way:
-        raise ValueError(f"nothing in {folder} that this model uses passes `homework check` yet")
+    nothing = ValueError(f"nothing in {folder} that this model uses passes `homework check` yet")
+    if not own:
+        raise nothing
+    model = load(name)
+    is_rnn = isinstance(model, EncoderDecoder)
+    if prompt is None:
+        prompt = "Do you know where my father is?" if is_rnn else "Once upon a time"
+    prompt = given_text(prompt)
+    task = "rewrites its prompt, or replies to it" if is_rnn else "continues its prompt"
+    click.echo(f"{name} {task}: {prompt!r}\n{click.wrap_text(used)}\n", err=True)
+    unused = list(own)
+    for way, yours, text in tour(model, prompt, own, both):
+        print(f"{way}, with your {', '.join(yours)}\n    {text}", flush=True)
+        unused = [each for each in unused if each not in yours]
+    if len(unused) == len(own):
+        raise nothing
+    failing = [exercise.name for exercise in exercises if exercise.name not in own]
+    for why, skipped in ("not passing yet", failing), ("no part to play here", unused):
+        if skipped:
+            click.echo("\n" + click.wrap_text(f"Skipped, {why}: {', '.join(skipped)}"), err=True)
 
 
 @homework.command()
@@ -142,7 +164,9 @@ def build(folder: Path, choices: tuple[str, ...], seed: int | None, time_limit: 
 @click.argument("submissions", type=Path)
 @points_argument
 @click.option("--output", type=Path, default="grades.csv", show_default=True, help="A new file.")
-@click.option("--seed", type=click.IntRange(1), default=1, help="The one that build printed.")
+@click.option(
+    "--seed", type=click.IntRange(1), default=1, show_default=True, help="As build printed it."
+)
 @time_limit_option(20)
 def grade(
     submissions: Path, choices: tuple[str, ...], output: Path, seed: int, time_limit: float

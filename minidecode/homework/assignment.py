@@ -11,7 +11,9 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
@@ -46,8 +48,9 @@ class Assignment:
             points[exercise.name] = float(worth or 1)
         return Assignment({e.name: points[e.name] for e in chosen(points)}, seed, time_limit)
 
-    def grade(self, folder: Path, workers: int = 0) -> Iterator[Verdict]:
-        return folders.grade(folder, chosen(self.points), self.seed, self.time_limit, workers)
+    def grade(self, folder: Path) -> Iterator[Verdict]:
+        """One exercise at a time: a container has a small share of the cores that it can see."""
+        return folders.grade(folder, chosen(self.points), self.seed, self.time_limit, workers=1)
 
     def earned(self, verdict: Verdict) -> float:
         return self.points[verdict.exercise] * verdict.passed
@@ -60,11 +63,15 @@ def grade_class(assignment: Assignment, export: Path, output: Path) -> int:
             export = _unpack(export, Path(scratch))
         submissions = _submissions(export)
         # Excel needs the byte-order mark to read UTF-8.
-        with open(output, "x", encoding="utf-8-sig", errors="replace", newline="") as file:
+        with (
+            open(output, "x", 1, encoding="utf-8-sig", errors="replace", newline="") as file,
+            ThreadPoolExecutor(folders.WORKERS) as pool,  # an endless loop holds up one worker only
+        ):
             table = csv.writer(file)
             table.writerow(["submission", "total", *assignment.points, "feedback"])
-            for name, paths in tqdm(submissions.items(), unit="student", leave=False, disable=None):
-                verdicts = _grade_submission(assignment, paths)
+            graded = pool.map(partial(_grade_submission, assignment), submissions.values())
+            names = tqdm(submissions, unit="student", leave=False, disable=None)
+            for name, verdicts in zip(names, graded):
                 marks = [assignment.earned(verdict) for verdict in verdicts]
                 numbers = [f"{mark:.10g}" for mark in (math.fsum(marks), *marks)]
                 feedback = "\n".join(str(verdict) for verdict in verdicts if not verdict)
@@ -85,7 +92,7 @@ def _submissions(export: Path) -> dict[str, list[Path]]:
             raise ValueError(f"cannot tell whose {entry} is: give each student a folder or a zip")
         if entry.is_file() and (owner := OWNER.match(entry.name)):
             submissions[owner[1] or owner[2]].append(entry)
-        elif entry.is_dir() or entry.suffix.lower() == ".zip":
+        elif entry.is_dir() or entry.suffix.lower() in folders.OTHER_WORK:
             submissions[entry.name if entry.is_dir() else entry.stem].append(entry)
     if not submissions:
         raise ValueError(f"{export} has no submissions: give each student a folder or a zip")

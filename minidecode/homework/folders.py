@@ -11,6 +11,9 @@ from minidecode.homework.judge import Verdict
 from minidecode.homework.ladder import LADDER, Exercise
 
 MOST_FILES = 10_000
+WORKERS = min(4, os.cpu_count() or 1)
+# What students hand in that is not a .py file.
+OTHER_WORK = (".zip", ".ipynb", ".rar", ".7z", ".tar", ".gz", ".tgz", ".pdf", ".docx")
 # An exercise's name, with what a browser or a learning platform may have put around it.
 FILE_NAME = re.compile(
     rf"(.+_[\d-]+_)?(?P<name>{'|'.join(LADDER).replace('_', '[_ -]')})"
@@ -68,7 +71,7 @@ def solution_file(folder: Path, exercise: Exercise) -> Path:
     found = [file for file in named if file.suffix.lower() == ".py"]
     if len({file.read_bytes() for file in found}) == 1:
         return found[0]
-    near = found or named or [file for file in files if file.suffix.lower() in (".ipynb", ".zip")]
+    near = found or named or [file for file in files if file.suffix.lower() in OTHER_WORK]
     listed = ", ".join(file.relative_to(folder).as_posix() for file in near[:5])
     if found:
         raise ValueError(f"there is more than one {name}, and they differ: {listed}")
@@ -76,7 +79,11 @@ def solution_file(folder: Path, exercise: Exercise) -> Path:
 
 
 def grade(
-    folder: Path, exercises: Sequence[Exercise], seed: int, time_limit: float, workers: int = 0
+    folder: Path,
+    exercises: Sequence[Exercise],
+    seed: int,
+    time_limit: float,
+    workers: int = WORKERS,
 ) -> Iterator[Verdict]:
     def grade_one(exercise: Exercise) -> Verdict:
         try:
@@ -85,5 +92,5 @@ def grade(
             return Verdict(exercise.name, False, str(error))
         return grade_file(exercise, file, seed, time_limit)
 
-    with ThreadPoolExecutor(workers or min(4, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(grade_one, exercises)

@@ -71,9 +71,7 @@ def _write_zip(path: Path, files: Mapping[str, str]) -> None:
     with zipfile.ZipFile(path, "x") as archive:
         for name, text in files.items():
             member = zipfile.ZipInfo(name)
-            member.create_system = (
-                3  # Unix, so that the scripts stay executable if built on Windows
-            )
+            member.create_system = 3  # Unix: the scripts stay executable if built on Windows
             member.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
             archive.writestr(member, text, zipfile.ZIP_DEFLATED)
 
@@ -100,8 +98,7 @@ def run_autograder(assignment: Assignment, submission: Path, results: Path) -> N
 
     results.parent.mkdir(parents=True, exist_ok=True)
     save()
-    # One at a time: the container has a small share of the cores that it can see.
-    for verdict in assignment.grade(submission, workers=1):
+    for verdict in assignment.grade(submission):
         verdicts[verdict.exercise] = verdict
         save()
 

@@ -4,20 +4,23 @@ import inspect
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from minidecode.homework.ladder import Exercise, chosen
-from minidecode.homework.mistakes import OVERWRITES, Function, Mistake, mutants
+from minidecode.homework.ladder import Exercise, chosen, distribution, numbers
+from minidecode.homework.mistakes import EXPONENTIATES, OVERWRITES, Function, Mistake, mutants
 from minidecode.homework.observe import Observation, observe, plain
 from minidecode.homework.probes import Probe
 from minidecode.homework.standins import Draws
 from minidecode.step import Array
-from minidecode.testing import Mismatch, assert_counts_match
+from minidecode.testing import Event, Mismatch, assert_counts_match
 
 Trial = tuple[Probe, Observation]
+TOLERANCE = 2e-4
+MOST_SHOWN = 30  # numbers of one array
 
 
 @dataclass(frozen=True)
@@ -63,17 +66,20 @@ def judge(exercise: Exercise, observations: Sequence[Observation], seed: int = 0
         return Verdict(exercise.name, False, "not started")
 
     public = len(exercise.probes(0))
-    inputs = {i: _inputs(exercise, trials[i][0]) for i in failed if i < public}
-    smallest = min(inputs, key=lambda i: len(inputs[i]), default=failed[0])
-    lines = [f"{inputs[smallest]}\n{faults[smallest]}" if inputs else "It fails on a hidden input."]
-    mistakes = [*_diagnosis(exercise, trials, trials[smallest])]
+    shown = [i for i in failed if i < public]
+    smallest = min(shown, key=lambda i: len(repr(trials[i][0])), default=failed[0])
+    lines = [_inputs(exercise, trials[smallest][0]), faults[smallest]]
+    lines = lines if shown else ["It fails on a hidden input."]
+    mistakes = [] if exercise.is_bug_hunt else [*_diagnosis(exercise, trials, smallest)]
+    if exercise.view is distribution and not mistakes:
+        mistakes = _diagnosis_of_logarithms(exercise, trials, failed)
     mistakes += [OVERWRITES] * any(seen.get("changed") for seen in observations)
     hints = {mistake.name: mistake.hint for mistake in mistakes}
     lines += [f"mistake: it {name}\nhint: {hint}" for name, hint in hints.items()]
     return Verdict(exercise.name, False, "\n".join(lines), tuple(hints))
 
 
-def _fault(exercise: Exercise, probe: Probe, seen: Observation) -> str | None:
+def _fault(exercise: Exercise, probe: Probe, seen: Observation) -> str:
     """What is wrong with one observation, if anything."""
     with np.errstate(divide="ignore"):
         expected = exercise.reference(*probe)
@@ -83,15 +89,15 @@ def _fault(exercise: Exercise, probe: Probe, seen: Observation) -> str | None:
         return "expected: the arrays above, unchanged\nobserved: one of them was written to"
     if isinstance(probe[-1], Draws):
         probabilities = {str(plain(result)): p for result, p in expected.items()}
-        return _mismatch(seen["answer"], probabilities, alpha=1e-9)
+        return _miscounted(_failures(seen["answer"], probabilities, alpha=1e-9))
     if _alike(exercise, probe, seen, {"answer": plain(expected)}):
-        return None
-    return f"expected: {_shown(plain(expected))}\nobserved: {_shown(seen['answer'])}"
+        return ""
+    return _difference(exercise, plain(expected), seen["answer"])
 
 
-def _diagnosis(exercise: Exercise, trials: list[Trial], failed: Trial) -> Sequence[Mistake]:
+def _diagnosis(exercise: Exercise, trials: list[Trial], first: int) -> Sequence[Mistake]:
     """The fewest known mistakes that, planted together, behave as it did on every probe."""
-    (*arguments, last), seen = failed
+    (*arguments, last), seen = failed = trials[first]
     if isinstance(last, Draws):  # a few draws rule out most mistakes, and pairs would be slow
         at_once, failed = 1, ((*arguments, replace(last, count=300)), seen)
     elif any(_view(exercise, *trial) is not None for trial in trials):
@@ -107,18 +113,35 @@ def _diagnosis(exercise: Exercise, trials: list[Trial], failed: Trial) -> Sequen
     return []
 
 
+def _diagnosis_of_logarithms(
+    exercise: Exercise, trials: list[Trial], failed: list[int]
+) -> list[Mistake]:
+    """If a filter returned weights, however scaled, their logarithms are the logits it meant."""
+    meant = list(trials)
+    for i in failed:
+        probe, seen = trials[i]
+        if (weights := _array(seen.get("answer"))).size and (weights >= 0).all():
+            with np.errstate(divide="ignore"):
+                meant[i] = probe, {"answer": np.log(weights), "changed": False}
+    if all(meant[i] is trials[i] for i in failed):
+        return []
+    left = [i for i in failed if _fault(exercise, *meant[i])]
+    others = _diagnosis(exercise, meant, left[0]) if left and not exercise.is_bug_hunt else []
+    return [EXPONENTIATES, *others] if others or not left else []
+
+
 def _alike(exercise: Exercise, probe: Probe, one: Observation, other: Observation) -> bool:
     if isinstance(probe[-1], Draws) and "answer" in one and "answer" in other:
         # Two samples from one distribution both lie close to their pool.
         pool = Counter(one["answer"]) + Counter(other["answer"])
         shares = {result: count / pool.total() for result, count in pool.items()}
-        return not any(_mismatch(seen["answer"], shares, alpha=1e-2) for seen in (one, other))
+        return not any(_failures(seen["answer"], shares, alpha=1e-2) for seen in (one, other))
     if isinstance(probe[-1], Draws):
         return "error" in one and "error" in other
     a, b = _view(exercise, probe, one), _view(exercise, probe, other)
     if a is None or b is None:
         return a is b
-    return a.shape == b.shape and np.allclose(a, b, rtol=2e-4, atol=2e-4)
+    return a.shape == b.shape and np.allclose(a, b, TOLERANCE, TOLERANCE)
 
 
 def _view(exercise: Exercise, probe: Probe, seen: Observation) -> Array | None:
@@ -131,24 +154,50 @@ def _view(exercise: Exercise, probe: Probe, seen: Observation) -> Array | None:
     return None if np.isnan(view).any() else view
 
 
-def _mismatch(counts: Any, probabilities: dict[str, float], alpha: float) -> str | None:
+def _failures(counts: Any, probabilities: dict[str, float], alpha: float) -> list[Event]:
     try:
-        assert_counts_match(counts, probabilities, alpha=alpha)
+        return assert_counts_match(counts, probabilities, alpha=alpha).failures
     except Mismatch as mismatch:
-        return str(mismatch)[:2000]
-    return None
+        return mismatch.report.failures
+
+
+def _miscounted(failures: list[Event]) -> str:
+    """Single results, the impossible first. Only if none is off by itself, a group of them."""
+    singles = sorted((e for e in failures if len(e.outcomes) == 1), key=lambda e: e.expected > 0)
+    return "\n".join(
+        f"result {' or '.join(event.outcomes)[:200]}: expected about {event.expected:,.0f} times, "
+        f"observed {event.observed:,}"
+        for event in singles[:4] or failures[:1]
+    )
+
+
+def _difference(exercise: Exercise, expected: Any, observed: Any) -> str:
+    a, b, where = _array(expected), _array(observed), ""
+    if exercise.view is numbers and a.shape == b.shape and a.size > MOST_SHOWN // 2:
+        index = np.argwhere(~np.isclose(b, a, TOLERANCE, TOLERANCE))[0].tolist()
+        expected, observed = a[*index], b[*index]
+        where = f"The result has the right shape, {a.shape}, and first differs at {index}.\n"
+    return f"{where}expected: {_shown(expected)}\nobserved: {_shown(observed)}"
 
 
 def _inputs(exercise: Exercise, probe: Probe) -> str:
-    names = (
-        [exercise.legend] if exercise.legend else inspect.signature(exercise.solution).parameters
-    )
-    return "\n".join(f"{name} = {_shown(value)}" for name, value in zip(names, probe))
+    names = inspect.signature(exercise.solution).parameters
+    template = exercise.legend or "\n".join(f"{name} = {{}}" for name in names)
+    return template.format(*map(_shown, probe))
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return _shown(value.tolist()) + (" in float32" if value.dtype == np.float32 else "")
+    if (array := _array(value)).size > MOST_SHOWN and isinstance(value, list):
+        return f"an array {array.shape} that starts {_shown(array.flat[:4])}"
     if isinstance(value, list):
-        return textwrap.shorten(f"[{', '.join(map(_shown, value[:200]))}]", 1500)
+        return textwrap.shorten(f"[{', '.join(map(_shown, value[:200]))}]", 500)
     return f"{value:.6g}" if isinstance(value, float) else str(value)[:1500]
+
+
+def _array(value: Any) -> Array:
+    """Empty, unless the value is numbers in a regular shape."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return np.array(value, dtype=float)
+    return np.empty(0)

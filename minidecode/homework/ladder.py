@@ -62,7 +62,7 @@ class Exercise:
     reference: Function
     view: Callable[[Any, Probe], Array] = numbers  # two answers agree if their views are close
     drive: Function = operator.call  # drive(function, *probe) -> an answer
-    legend: str = ""  # how to read a failure, where an answer is not just what was returned
+    legend: str = ""  # how to show a probe that is not just the solution's arguments
 
     @property
     def name(self) -> str:
@@ -72,13 +72,17 @@ class Exercise:
     def summary(self) -> str:
         return str(self.solution.__doc__).splitlines()[0].split(". ")[0].rstrip(".")
 
+    @property
+    def is_bug_hunt(self) -> bool:
+        return self.name.startswith("debug_")
+
     def probes(self, seed: int) -> list[Probe]:
         return list(getattr(probes, self.name)(np.random.default_rng(seed)))
 
     def stub(self) -> str:
         """The file that a student starts from."""
         _, task, body = inspect.getsource(self.solution).split('"""')
-        buggy = self.name.startswith("debug_") and planted(body, known_mistakes(self.name)[:1])
+        buggy = self.is_bug_hunt and planted(body, known_mistakes(self.name)[:1])
         parameters = ", ".join(inspect.signature(self.solution).parameters)
         body = buggy or "\n    raise NotImplementedError\n"
         return HEADER.format(name=self.name, parameters=parameters, task=task, body=body)
@@ -114,7 +118,8 @@ LADDER = {
             networks.kv_cache,
             references.kv_cache,
             drive=standins.replay,
-            legend="prefixes, whose logits here are [token, position, len(past), checksum of past]",
+            legend="prefixes = {}\n"
+            "(one call each, with stand-in logits: [token, position, len(past), checksum of past])",
         ),
         Exercise(decoding.speculative_accept, references.speculative_accept),
         Exercise(filtering.debug_typical, filters.typical, distribution),

@@ -23,6 +23,7 @@ class Mistake:
 
 
 OVERWRITES = Mistake("overwrites its input", "The caller still needs that array.")
+EXPONENTIATES = Mistake("returns probabilities, not logits", "The caller applies softmax itself.")
 
 
 @cache

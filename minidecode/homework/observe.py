@@ -26,7 +26,7 @@ class Observation(TypedDict, total=False):
 def observe(exercise: Exercise, function: Function, probe: Probe, own: bool = True) -> Observation:
     """With `own`, the function is a student's, and has to be their own work."""
     given = _copied(probe)
-    watched = without_minidecode(function) if own else function
+    watched = _watched(exercise, function) if own else function
     try:
         with np.errstate(all="ignore"):
             if isinstance(draws := given[-1], standins.Draws):
@@ -65,8 +65,8 @@ def is_students(filename: str) -> bool:
     return "<frozen" not in filename and not any(map(Path(filename).is_relative_to, libraries))
 
 
-def without_minidecode(function: Function) -> Function:
-    """The function, but an error if it calls into this package other than through a stand-in."""
+def _watched(exercise: Exercise, function: Function) -> Function:
+    """The function, but an error if it returns nothing, or calls our code other than a stand-in."""
 
     def watched(*arguments: Any) -> Any:
         borrowed, start, previous = [], sys._getframe(), sys.getprofile()
@@ -84,6 +84,8 @@ def without_minidecode(function: Function) -> Function:
             sys.setprofile(previous)
         if borrowed:
             raise RuntimeError(f"this calls minidecode's own code ({borrowed[0]}): write your own")
+        if result is None and not exercise.name.startswith("test_"):
+            raise RuntimeError("it returned None: did you forget `return`?")
         return result
 
     return watched

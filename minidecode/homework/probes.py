@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from minidecode import filters
 from minidecode.homework.exercises import filtering
-from minidecode.homework.mistakes import OVERWRITES, Function, mutants
+from minidecode.homework.mistakes import EXPONENTIATES, OVERWRITES, Function, mutants
 from minidecode.homework.standins import SWEEP, Draws, Suspect, Toy
 from minidecode.step import Array, Tokens
 from minidecode.testing import ToyModel
@@ -67,6 +67,7 @@ def test_top_p(rng: Generator) -> Probes:
 
     suspects = [Suspect(wrong, mistake.name) for [mistake], wrong in mutants(filtering.top_p)]
     suspects += [Suspect(overwrites, OVERWRITES.name), Suspect(filtering.top_p)]
+    suspects += [Suspect(lambda x, p: filtering.softmax(filters.top_p(x, p)), EXPONENTIATES.name)]
     suspects += [Suspect(filters.top_p), Suspect(lambda x, p: filters.top_p(x[::-1], p)[::-1])]
     yield from [(suspects[i],) for i in rng.permutation(len(suspects))]
 
@@ -105,7 +106,7 @@ def greedy(rng: Generator) -> Probes:
 def sample(rng: Generator) -> Probes:
     yield Toy(ToyModel(3)), (1,), 1, 0, _draws(rng, 1000)
     yield Toy(ToyModel(3, seed=1, forbidden=0.2)), (1,), 2, 0, _draws(rng, 3000)
-    yield _toy(rng, 3), (2, 1), 3, 2, _draws(rng, 2000)
+    yield _toy(rng, 3), (1, 2), 3, 2, _draws(rng, 2000)
 
 
 def score(rng: Generator) -> Probes:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -20,8 +21,10 @@ Functions = Mapping[str, Function]
 FILTERS = ["repetition_penalty", "no_repeat_ngram", "temperature", "top_k", "top_p", "min_p"]
 
 
-def tour(model: Model, prompt: str, own: Functions, s: Settings) -> Iterator[tuple[str, str]]:
-    """Each way of decoding that uses any of the student's functions, and what it wrote."""
+def tour(
+    model: Model, prompt: str, own: Functions, s: Settings
+) -> Iterator[tuple[str, list[str], str]]:
+    """Each way of decoding that uses any of the student's functions, which, and what it wrote."""
     f = {name: own.get(name, exercise.solution) for name, exercise in LADDER.items()}
     prefix, cached, rng = model.prefix(prompt), model.step(), np.random.default_rng(s.seed)
     length = min(s.max_new_tokens or 20, model.context - len(prefix))
@@ -44,14 +47,14 @@ def tour(model: Model, prompt: str, own: Functions, s: Settings) -> Iterator[tup
         return f["inverse_cdf"](np.asarray(f["softmax"](logits)), rng.random())
 
     inside, own_step = (_rnn if isinstance(model, EncoderDecoder) else _transformer)(model, f)
-    alpha, width = s.length_penalty, s.num_beams
+    penalised = partial(f["length_penalty"], step, *task, s.num_beams, s.length_penalty)
     ways: list[tuple[str, list[str], Callable[[], Any]]] = [
         ("greedy", ["greedy", "score", *inside], lambda: f["greedy"](own_step, *task)),
         ("sampled", ["sample", *FILTERS], lambda: f["sample"](filtered, *task, rng)),
         ("by inverse CDF", ["softmax", "inverse_cdf"], lambda: drawn(inverse_cdf)),
         ("by Gumbel-max", ["gumbel_max"], lambda: drawn(lambda row: f["gumbel_max"](row, rng))),
-        ("beams", ["beam_search"], lambda: f["beam_search"](step, *task, width)[0][0]),
-        ("beams", ["length_penalty"], lambda: f["length_penalty"](step, *task, width, alpha)[0][0]),
+        ("beam search", ["beam_search"], lambda: f["beam_search"](step, *task, s.num_beams)[0][0]),
+        ("beam search, fair to long outputs", ["length_penalty"], lambda: penalised()[0][0]),
     ]
     for way, names, decode in ways:
         if yours := [name for name in names if name in own]:
@@ -63,7 +66,7 @@ def tour(model: Model, prompt: str, own: Functions, s: Settings) -> Iterator[tup
                 result = f"{text!r} (logprob {logprob:.1f})"
             except Exception as error:
                 result = described(error)
-            yield f"{way}, with your {', '.join(yours)}", result
+            yield way, yours, result
 
 
 def _filter(f: Functions, s: Settings, logits: Array, seen: Tokens) -> Array:

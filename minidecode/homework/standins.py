@@ -36,7 +36,7 @@ class Toy:
 
     def __repr__(self) -> str:
         rows = [f"{prefix} -> {row.round(3).tolist()}" for prefix, row in self.rows.items()]
-        return "\n    ".join([f"minidecode.testing.{self.model}, with logits", *rows[:12]])
+        return "\n    ".join(["a model with these logits after each prefix:", *rows[:12]])
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,6 +6,7 @@ import numpy as np
 
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, log_softmax, softmax
+from minidecode.testing.frequencies import as_floats
 
 
 def assert_step_contract(
@@ -28,20 +29,21 @@ def assert_step_contract(
     if calls < 2 or longest < 1:
         raise ValueError("calls must be at least 2, and longest at least 1")
     reference = twin or step
-    vocab_size = np.asarray(reference([(*prompt, 0)])).shape[-1]
+    vocab_size = as_floats(reference([(*prompt, 0)])).shape[-1]
     answers = []
     for outputs in _batches(np.random.default_rng(seed), vocab_size, longest, calls):
         batch = [prompt + output for output in outputs]
-        logits = np.asarray(step(list(batch)))
+        logits = as_floats(returned := step(list(batch)))
         shape = (len(batch), vocab_size)
         _require(logits.shape == shape, f"the logits of {batch} are {logits.shape}, not {shape}")
         _require(np.isfinite(logits.max(axis=-1)).all(), f"{batch} gave NaN, +inf or only -inf")
-        answers.append((batch, logits, logits.copy()))
+        answers.append((batch, logits, returned))
 
-    for call, (batch, logits, copy) in enumerate(answers):
-        _require(np.array_equal(logits, copy), f"a later call overwrote the logits of {batch}")
+    for call, (batch, logits, returned) in enumerate(answers):
+        intact = np.array_equal(logits, as_floats(returned))
+        _require(intact, f"a later call overwrote the logits of {batch}")
         for prefix, row in zip(batch, logits):
-            ours, right = log_softmax(row), log_softmax(np.asarray(reference([prefix]))[0])
+            ours, right = log_softmax(row), log_softmax(as_floats(reference([prefix]))[0])
             token = int(np.isclose(ours, right, rtol=0, atol=tolerance).argmin())
             _require(
                 np.isclose(ours[token], right[token], rtol=0, atol=tolerance),
@@ -86,6 +88,7 @@ def assert_filter_contract(
     tokens forbidden. Unless you `skip` them, it must also give the same distribution when a
     constant is added ("shift"), ids are reordered ("permutation") or rows are stacked ("batch").
     """
+    skip = [skip] if isinstance(skip, str) else skip
     if unknown := set(skip) - set(OPTIONAL_LAWS):
         raise ValueError(f"only {OPTIONAL_LAWS} can be skipped, not {sorted(unknown)}")
     if vocab_size < 2:
@@ -121,7 +124,7 @@ def assert_filter_contract(
 def _filtered(apply: Filter, logits: Array) -> Array:
     """The filtered probabilities, after the checks that every call must pass."""
     given = logits.copy()
-    result = np.asarray(apply(given), dtype=np.float64)
+    result = as_floats(apply(given))
     _require(np.array_equal(given, logits), "the filter changed its input", logits)
     _require(result.shape == logits.shape, f"the filter returned shape {result.shape}", logits)
     _require((result < np.inf).all(), "the filter returned NaN or +inf", logits)
@@ -133,6 +136,10 @@ def _filtered(apply: Filter, logits: Array) -> Array:
 
 def _require(holds: object, fault: str, logits: Array | None = None) -> None:
     """Not `assert`, which `python -O` would skip."""
-    if not holds:
-        shown = "" if logits is None else np.array2string(logits, precision=4, threshold=16)
-        raise AssertionError(fault if logits is None else f"{fault}\n  {logits.dtype} {shown}")
+    if holds:
+        return
+    if logits is not None:
+        start = np.array2string(logits.flat[:6], precision=4, max_line_width=200)
+        kind = "a batch" if logits.ndim > 1 else "a row"
+        fault += f"\n  given {kind} of {logits.dtype}, of shape {logits.shape}, that starts {start}"
+    raise AssertionError(fault)

@@ -21,7 +21,7 @@ from minidecode.decoders.hypothesis import Adjust, Hypothesis, Stopping, answer,
 from minidecode.decoders.sampling import Choose
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, checked, softmax
-from minidecode.testing.frequencies import Distribution, probabilities
+from minidecode.testing.frequencies import Distribution, as_floats, probabilities
 
 MOST_BRANCHES = 10_000
 Path = tuple[tuple[int, float], ...]  # each choice so far, and its probability
@@ -41,7 +41,7 @@ def sequence_distribution(
     live, finished = deque([(Hypothesis(prompt), 1.0)]), dict[Tokens, float]()
     while live:
         parent, mass = live.popleft()
-        scores = checked(adjust(np.asarray(step([parent.prefix])), [parent]))
+        scores = checked(adjust(as_floats(step([parent.prefix])), [parent]))
         probs = softmax(scores.astype(np.float64))[0]
         possible = np.flatnonzero(probs).tolist()
         _require_room(len(finished) + len(live) + len(possible), limit)

@@ -68,7 +68,9 @@ class Report:
 
     def __str__(self) -> str:
         if failures := self.failures:
-            shown = sorted(failures, key=lambda event: event.expected > 0)[:8]
+            failures.sort(key=lambda event: event.expected > 0)
+            shown = [event for event in failures if len(event.outcomes) == 1][:6]
+            shown += [event for event in failures if len(event.outcomes) > 1][:2]
             head = f"{self.draws:,} draws do not match the distribution (alpha = {self.alpha:g})"
             return "\n  ".join([head, *map(str, shown)])
         off = f"{self.resolution:.2g}"
@@ -113,11 +115,13 @@ def assert_counts_match(counts: Any, expected: Distribution, *, alpha: float = 1
 
     order = np.argsort(-probs, kind="stable")[: np.count_nonzero(probs)]
     ranked = [outcomes[i] for i in order.tolist()]
-    unclaimed = {seen[i]: int(tallies[i]) for i in np.flatnonzero(tallies).tolist()}
+    unclaimed = Counter[Any]()
+    for i in np.flatnonzero(tallies).tolist():
+        unclaimed[_plain(seen[i])] += int(tallies[i])  # equal tensors are different keys
     observed = np.array([unclaimed.pop(outcome, 0) for outcome in ranked])
     impossible = [
         Event(f"impossible outcome {outcome!r}", [outcome], 0.0, count, 0, 0)
-        for outcome, count in Counter(unclaimed).most_common(LISTED)
+        for outcome, count in unclaimed.most_common(LISTED)
     ]
     events = _events(ranked, probs[order], observed, draws, alpha)
     report = Report(draws, alpha, sorted(events + impossible, key=lambda e: len(e.outcomes) > 1))
@@ -210,12 +214,17 @@ def _band_edge(probs: Array, draws: int, limit: float, beyond: int) -> list[int]
 def _labelled(values: Any, what: str) -> tuple[Sequence[Any], Array]:
     is_mapping = isinstance(values, Mapping)
     try:
-        vector = np.array(list(values.values()) if is_mapping else _listed(values), dtype=float)
+        vector = as_floats(list(values.values()) if is_mapping else values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be numbers: {error}") from error
     if vector.ndim != 1:
         raise ValueError(f"{what} must be a vector or a mapping, not of shape {vector.shape}")
     return list(values) if is_mapping else range(len(vector)), vector
+
+
+def as_floats(values: Any) -> Array:
+    """A float64 copy of a list, an array or a tensor."""
+    return np.array(values if isinstance(values, np.ndarray) else _listed(values), dtype=float)
 
 
 def _listed(values: Any) -> Any:

@@ -37,6 +37,18 @@ def nucleus(size, mass=softmax, guarded=True):
     return top_p
 
 
+def ascending_top_p(x, p):
+    order = x.argsort()
+    return x if p == 1 else masked(x, order[reaching(softmax(x)[order].cumsum(), p) :])
+
+
+def greedy_until_any_eos(step, prompt, limit, eos):
+    text = list(prompt)
+    while eos not in text and len(text) < len(prompt) + limit:
+        text.append(step([text])[0].argmax())
+    return text[len(prompt) :]
+
+
 def reaching(sums, p):
     return next((i + 1 for i, total in enumerate(sums) if total >= p), len(sums))
 
@@ -74,7 +86,8 @@ def search(slip):
         while beams:
             pool = []
             for _, total, tokens in beams:
-                row = logs(step([prompt + tokens])[0])
+                row = step([prompt + tokens])[0]
+                row = row if "raw" in slip else logs(row)
                 for token in [row.argmax()] if slip == "one child" else np.flatnonzero(row > -99):
                     key = row[token] if slip == "last step" else total + row[token]
                     pool.append((key, total + row[token], (*tokens, token)))
@@ -89,7 +102,7 @@ def search(slip):
             ended = [c for c in pool[:width] if c[2][-1] == end or len(c[2]) == limit]
             done += [(c[2], c[1] / (extra + len(c[2])) ** alpha) for c in ended]
             done = sorted(done, key=lambda d: -d[1])[:width]
-            if len(done) == width and slip != "no stop":
+            if len(done) == width and "no stop" not in slip:
                 hopes = [
                     c[1] / (len(c[2]) if slip == "now" else extra + limit) ** alpha for c in beams
                 ]
@@ -151,6 +164,7 @@ CROSSING = "drops the token that crosses p"
 EMPTY = "can leave the nucleus empty"
 MASS = "adds up logits, or mass that is not normalised"
 WINDOW = "has a window that is off by one"
+WEIGHTS = "returns probabilities, not logits"
 ZERO = "can pick a token of probability 0"
 
 # fmt: off
@@ -181,6 +195,12 @@ WRONG = [
     ("top_p", ["loses tokens at p = 1"], nucleus(reaching, guarded=False)),
     ("top_p", [MASS], nucleus(reaching, mass=np.exp)),
     ("top_p", [MASS], nucleus(reaching, mass=np.array)),
+    ("top_p", ["keeps the least likely tokens"], ascending_top_p),
+    ("top_p", [WEIGHTS], lambda x, p: x if p == 1 else softmax(right.top_p(x, p))),
+    ("top_k", [WEIGHTS], lambda x, k: masked(np.exp(x), x.argsort()[:-k], 0)),
+    ("min_p", [WEIGHTS], lambda x, p: softmax(x) * (softmax(x) >= p * softmax(x).max())),
+    ("temperature", [WEIGHTS], lambda x, t: softmax(right.temperature(x, t))),
+    ("temperature", [WEIGHTS, "overflows near 0"], tempered(lambda x, t: softmax(x / t))),
     ("min_p", ["uses an absolute threshold"], lambda x, p: masked(x, softmax(x) < p)),
     ("min_p", ["applies the threshold to logits"], lambda x, p: masked(x, x < p * max(x))),
     ("repetition_penalty", ["divides negative logits"],
@@ -198,6 +218,7 @@ WRONG = [
     ("sample", ["reuses one uniform number at every step"], sample_with_one_uniform),
     ("sample", ["runs past EOS"], lambda s, p, n, eos, rng: right.sample(s, p, n, -1, rng)),
     ("greedy", ["runs past EOS"], lambda s, p, n, eos: right.greedy(s, p, n, -1)),
+    ("greedy", ["stops at an EOS in the prompt"], greedy_until_any_eos),
     ("greedy", [OFF_BY_ONE], lambda s, p, n, eos: right.greedy(s, p, n + 1, eos)),
     ("greedy", ["counts the prompt"], lambda s, p, n, eos: [*p, *right.greedy(s, p, n, eos)]),
     ("score", ["has scores shifted by one"], shifted_score),
@@ -206,6 +227,7 @@ WRONG = [
     ("beam_search", ["extends finished beams"], search("no eos")),
     ("beam_search", ["ranks by the last step only"], search("last step")),
     ("beam_search", ["keeps only the best child of each parent"], search("one child")),
+    ("beam_search", ["adds up raw logits"], search("raw, no stop")),
     ("beam_search", ["stops too early"], search("full")),
     ("beam_search", ["follows the wrong backpointer"], search("backpointer")),
     ("length_penalty", ["normalises by the wrong length"], search("prompt")),
@@ -220,6 +242,7 @@ WRONG = [
     ("rope", ["restarts the position"], lambda x, _, f: right.rope(x, range(len(x)), f)),
     ("kv_cache", ["restarts the position"], cache(lambda new, past: new)),
     ("kv_cache", ["advances the position twice"], cache(lambda new, past: len(past) + new)),
+    ("kv_cache", ["has a position that is off by one"], cache(lambda new, past: len(past) + 1)),
     ("kv_cache", ["keeps stale entries after a branch"], cache(checks=False)),
     ("gru_step", ["swaps the gates"], swapped_gates),
     ("gru_step", ["does not carry the state"],

@@ -17,6 +17,7 @@ def greedy(step: Step, prompt: Tokens, max_new_tokens: int, eos: int) -> Tokens:
     list of B whole prefixes and returns logits (B, V), so step([prefix])[0] scores the next token.
 
     Stop after the token `eos`, which is part of the result, or after `max_new_tokens` (1 or more).
+    The prompt may hold an `eos` too, which stops nothing.
 
     >>> table = np.array([[0.0, 1.0, 2.0], [2.0, 0.0, 1.0], [0.0, 2.0, 1.0]])
     >>> step = lambda prefixes: table[[prefix[-1] for prefix in prefixes]]
@@ -77,6 +78,7 @@ def sample(step: Step, prompt: Tokens, max_new_tokens: int, eos: int, rng: Gener
     Logits are not normalised, and may hold -inf.
 
     Stop after the token `eos`, which is part of the result, or after `max_new_tokens` (1 or more).
+    The prompt may hold an `eos` too, which stops nothing.
     Draw in any way you like, but take all randomness from `rng`, a NumPy Generator. The grader
     calls you thousands of times, and judges how often each sequence comes.
 
