@@ -6,6 +6,7 @@ work on the last axis, for one row (V,) or a batch (B, V), and never change thei
 """
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -30,8 +31,9 @@ def temperature(logits: Array, t: float) -> Array:
 def top_k(logits: Array, k: int) -> Array:
     """Keep the k likeliest tokens (Fan et al. 2018). 0 keeps all."""
     _require("top_k", k, most=math.inf)
-    if not 0 < k < checked(logits).shape[-1]:
-        return checked(logits).copy()
+    k, size = operator.index(k), checked(logits).shape[-1]
+    if not 0 < k < size:
+        return _copy(logits)
     kth_best = np.partition(logits, -k, axis=-1)[..., -k, None]
     return _keep(logits, _first(logits, kth_best, k))
 
@@ -90,7 +92,9 @@ def repetition_penalty(logits: Array, tokens: Sequence[int], penalty: float) -> 
     >>> repetition_penalty(np.array([2.0, -2.0, 1.0]), [0, 1, 1], 2.0)
     array([ 1., -4.,  1.])
     """
-    seen, logits = list(set(tokens)), logits.copy()
+    if not 0 < penalty < math.inf:
+        raise ValueError(f"repetition_penalty must be positive, not {penalty}")
+    seen, logits = list(set(tokens)), _copy(logits)
     old = logits[..., seen]
     logits[..., seen] = np.where(old > 0, old / penalty, old * penalty)
     return logits
@@ -108,6 +112,8 @@ def presence_penalty(logits: Array, tokens: Sequence[int], penalty: float) -> Ar
 
 def no_repeat_ngram(logits: Array, tokens: Sequence[int], n: int) -> Array:
     """Ban each token that would complete an n-gram for the second time. 0 bans none."""
+    _require("no_repeat_ngram_size", n, most=math.inf)
+    tokens, n = tuple(tokens), operator.index(n)
     starts = range(len(tokens) - n + 1 if n else 0)
     tail = tokens[len(starts) :]  # the last n - 1 tokens
     return ban(logits, [tokens[i + n - 1] for i in starts if tokens[i : i + n - 1] == tail])
@@ -124,9 +130,14 @@ def ban(logits: Array, tokens: Collection[int]) -> Array:
 
 def logit_bias(logits: Array, bias: Mapping[int, float]) -> Array:
     """Add bias[token] to that token's logit."""
-    logits = logits.copy()
+    logits = _copy(logits)
     logits[..., list(bias)] += np.asarray(list(bias.values()), like=logits)
     return logits
+
+
+def _copy(logits: Array) -> Array:
+    """Whole numbers become floats, which can hold -inf."""
+    return logits.astype(np.promote_types(logits.dtype, np.float32))
 
 
 def _keep(logits: Array, kept: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 
 from minidecode.decoders.rerank import token_logprobs
 from minidecode.generation.run import Completion, Run
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import MOST_SEQUENCES, Settings
 from minidecode.loading import text as texts
 from minidecode.loading.checkpoint import Checkpoint, read_checkpoint
 from minidecode.loading.template import Messages
@@ -64,7 +64,10 @@ class Model:
 
     def encode(self, text: str) -> Tokens:
         """The prefix that a prompt stands for. An empty one starts from BOS."""
-        return texts.encode(self.tokenizer, text) or self.bos
+        tokens = texts.encode(self.tokenizer, text) or self.bos
+        if max(tokens, default=0) >= self.vocab_size:
+            raise ValueError(f"{self.name}: tokenizer.json has tokens that the weights do not")
+        return tokens
 
     def decode(self, tokens: Iterable[int]) -> str:
         return texts.decode(self.tokenizer, self.ids(tokens))
@@ -100,8 +103,15 @@ class Model:
     ) -> Run:
         """`generate`, not yet run: its `records` show each step of the decoder."""
         parsed = Settings.parse(settings)
-        prompts = [self.prefix(p) for p in (prompt if isinstance(prompt, list) else [prompt])]
-        return Run(self, step or self.step(), prompts, parsed)
+        prompts, prefixes = prompt if isinstance(prompt, list) else [prompt], []
+        if len(prompts) * parsed.count > MOST_SEQUENCES:
+            raise ValueError(f"one call decodes at most {MOST_SEQUENCES:,} sequences")
+        for number, one in enumerate(prompts, 1):
+            try:
+                prefixes.append(self.prefix(one))
+            except ValueError as error:
+                raise ValueError(f"prompt {number}: " * (len(prompts) > 1) + str(error)) from None
+        return Run(self, step or self.step(), prefixes, parsed)
 
     def chat(self, messages: Messages, **settings: Any) -> Iterator[str]:
         """Stream the reply to [{"role": "user", "content": "..."}, ...]."""
@@ -216,7 +226,10 @@ class Model:
         if not isinstance(other, Model):
             other = self._partners.get(str(other)) or load(other, self.device)
         if self._partners.get(other.name) is not other:
-            vocabularies = [(m.vocab_size, m.tokenizer.get_vocab(), type(m)) for m in (self, other)]
+            vocabularies = [
+                (m.vocab_size, m.tokenizer.get_vocab(), type(m), m.has_latent)
+                for m in (self, other)
+            ]
             if vocabularies[0] != vocabularies[1]:
                 raise ValueError(
                     f"the {role} model {other.name} has another vocabulary than {self.name}"
@@ -236,7 +249,7 @@ class Model:
         return Cache(Storage(self.network))
 
     def _scored_tokens(self, prefix: Tokens, text: str) -> Tokens:
-        return self.encode_after(() if prefix == self.bos else prefix, text)
+        return self.ids(self.encode_after(() if prefix == self.bos else prefix, text))
 
     def _logprobs(self, prefix: Tokens, tokens: Tokens) -> Iterator[list[float]]:
         """Go piece by piece: the logits of a whole long text would take gigabytes."""

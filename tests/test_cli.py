@@ -58,6 +58,8 @@ def test_prompts_as_people_save_them(run, tmp_path, saved):
 def test_score(run, tiny):
     expected = tiny.score("bc", "a")
     assert lines(run("score", "bc", "--prompt", "a", "--json"))[0]["logprob"] == expected.logprob
+    piped = run("score", "bc", "--prompt", "-", "--json", stdin="a\n")
+    assert lines(piped)[0]["logprob"] == expected.logprob
     assert f"perplexity {expected.perplexity:.2f}" in run("score", "bc", "--prompt", "a").stdout
 
 
@@ -89,6 +91,8 @@ def test_chat_from_a_pipe_answers_each_line(run):
         (["generate", "a", "--model", "./nowhere"], None, "not a folder"),
         (["generate", "-"], "a".encode("utf-16"), "not UTF-8"),
         (["generate", "--prompts", "nowhere.txt"], None, "nowhere.txt"),
+        (["chat", "--model", "dialogue"], b"caf\xe9\n", "not UTF-8"),
+        (["generate", "a", "--model", "~nobody-at-all/x"], None, "not a folder"),
         (["score", ""], None, "no text"),
         (["chat"], "hello\n", "no chat template"),
     ],
@@ -107,9 +111,10 @@ def test_a_terminal_that_is_not_utf8(command):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-def test_a_full_disk(command):
+@pytest.mark.parametrize("more", [[], ["--json"], ["--help"]])
+def test_a_full_disk(command, more):
     with open("/dev/full", "w") as full:
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+        done = subprocess.run(command + more, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (1, "Error: [Errno 28] No space left on device\n")
 
 

@@ -287,3 +287,13 @@ def test_penalties_match_transformers():
         for processor, apply, arguments in pairs:
             theirs = processor(torch.tensor([tokens]), torch.tensor(logits)).numpy()
             np.testing.assert_allclose(apply(logits, tokens, *arguments), theirs)
+
+
+def test_numpy_integers_are_as_good_as_pythons():
+    whole, history = np.array([3, -3, 1, 0]), np.array([0, 1, 2, 0, 1])
+    assert filters.no_repeat_ngram(whole, history, np.uint8(3)).tolist() == [3, -3, -np.inf, 0]
+    assert filters.repetition_penalty(whole, history[:2], 2).tolist() == [1.5, -6, 1, 0]
+    assert np.isfinite(filters.top_k(np.arange(300), np.uint8(2))).sum() == 2
+    for penalty in (filters.no_repeat_ngram, filters.repetition_penalty):
+        with pytest.raises(ValueError, match="not -1"):
+            penalty(whole, history, -1)

@@ -183,6 +183,9 @@ def test_neutral_settings_change_nothing(tiny, base, settings):
         ({"logit_bias": {"ab": 1}}, "single tokens"),
         ({"logit_bias": {3: math.inf}}, "logit_bias"),
         ({"choices": ["long answer"], "max_new_tokens": 3}, "a choice takes 12"),
+        ({"choices": ["x</s>y"]}, "would write"),
+        ({"exact_search": 9, "logit_bias": {3: 1}}, "only fall"),
+        ({"exact_search": 9, "presence_penalty": -1}, "only fall"),
         ({"mmi": "antilm"}, "dialogue"),
         ({"draft": "shakespeare"}, "another vocabulary"),
         ({"allowed_tokens": lambda prompt, output: []}, "every token is banned"),
@@ -203,8 +206,11 @@ def test_bad_settings_are_named(tiny, settings, named):
         ((1.5,), "whole numbers"),
         ([1, 2], "tuple of token ids"),
         (None, "string"),
+        ("🙂" * 300_000, "too long"),
+        (["a", "b" * 3000], "prompt 2: .* context"),
+        (["a"] * 100_001, "at most 100,000"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_prompts_are_named(tiny, prompt, named):
     with pytest.raises(ValueError, match=named):
@@ -256,3 +262,42 @@ def test_chat_needs_a_template_and_messages(tiny, sentencepiece):
     for messages in ("hello", [], [{"role": "user"}]):
         with pytest.raises(ValueError, match="messages must be"):
             sentencepiece.chat(messages)
+
+
+def test_a_prompt_that_ends_in_a_long_run_of_bytes(sentencepiece):
+    model, text = sentencepiece, "日本語日本語"
+    tokens, [newline] = model.encode(text), model.encode("\n")[2:]
+    assert scripted(model, text, [newline, 3], stop="\n")[0].finish_reason == "stop"
+    assert scripted(model, text, tokens[-3:-2])[0].text == "\ufffd"
+    assert scripted(model, tokens[:-1], tokens[-1:])[0].text == "語"
+    assert model.generate(text, choices=["日"])[0].text == "日"
+
+
+def test_an_amateur_with_a_shorter_context_ends_the_output(tiny, tmp_path):
+    amateur = write_llama(tmp_path, seed=1, max_position_embeddings=8)
+    [result] = tiny.generate("aaaaa", amateur=amateur, min_new_tokens=9)
+    assert (len(result.tokens), result.finish_reason) == (3, "context")
+    with pytest.raises(ValueError, match="amateur's context"):
+        tiny.generate("a" * 9, amateur=amateur)
+
+
+def test_a_latent_token_is_part_of_the_vocabulary():
+    with pytest.raises(ValueError, match="another vocabulary"):
+        minidecode.load("dialogue-latent").generate("Hi", draft="dialogue")
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_templates_as_older_checkpoints_store_them(folder, named):
+    template = "{{ bos_token }}{{ messages[0].content }}"
+    stored = [{"name": "default", "template": template}] if named else template
+    edit_json(folder / "tokenizer_config.json", chat_template=stored)
+    edit_json(folder / "special_tokens_map.json", bos_token="<s>")
+    assert minidecode.load(folder).template.render([{"content": "hi"}]) == "<s>hi"
+
+
+@pytest.mark.parametrize("template", [["x"], "{{ 1 / 0 }}", "{% if", "{{ raise_exception('no') }}"])
+def test_a_broken_template_spoils_only_chat(folder, template):
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    model = minidecode.load(folder)
+    with pytest.raises(ValueError, match=r"chat template .* failed"):
+        model.chat([{"role": "user", "content": "hi"}])

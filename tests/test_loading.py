@@ -188,8 +188,6 @@ def test_the_hub_is_asked_once_and_only_for_what_is_needed(hub, folder, tmp_path
 
     [note] = (tmp_path / "cache").rglob("minidecode.json")
     note.unlink()  # leave the cache as another tool would
-    (note.parent / "refs").mkdir(exist_ok=True)
-    (note.parent / "refs" / "main").write_text("a" * 40)
     assert hub(HF_HUB_OFFLINE="1")[0].stdout == first.stdout
 
 

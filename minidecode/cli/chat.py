@@ -1,14 +1,16 @@
 """minidecode chat"""
 
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
 from minidecode.cli.generate import print_stream, report
-from minidecode.cli.options import model_options, progress_bar, setting_options
+from minidecode.cli.options import model_options, opened, progress_bar, setting_options
 from minidecode.generation.settings import Settings
-from minidecode.loading.text import MOST_CHARACTERS
+from minidecode.loading.text import MOST_BYTES
 from minidecode.model import CHAT_MODEL, load
 
 
@@ -30,18 +32,12 @@ def chat(name: str, device: str, system: str | None, **settings: Any) -> None:
     model = load(name, device)
     messages = [{"role": "system", "content": system}] if system else []
     model.start_chat([*messages, {"role": "user", "content": "Hello"}], **settings)  # fail early
-    typed, lines = sys.stdin.isatty(), click.open_file("-", encoding="utf-8-sig")
-    while True:
-        click.echo("> " if typed else "", nl=False, err=True)
-        if not (line := lines.readline(MOST_CHARACTERS + 1)):
-            return
-        if not line.strip():
-            continue
+    for line in typed_lines():
         try:
-            message = {"role": "user", "content": line.removesuffix("\n")}
+            message = {"role": "user", "content": line}
             run = model.start_chat([*messages, message], **settings)
         except ValueError as error:
-            if not typed:
+            if not sys.stdin.isatty():
                 raise
             click.echo(f"Error: {error}", err=True)  # the conversation so far is kept
             continue
@@ -51,3 +47,13 @@ def chat(name: str, device: str, system: str | None, **settings: Any) -> None:
         print_stream(run)
         report(run)
         messages += [message, {"role": "assistant", "content": run.completions()[0].text}]
+
+
+def typed_lines() -> Iterator[str]:
+    with opened(Path("-")) as lines:
+        while True:
+            click.echo("> " if lines.isatty() else "", nl=False, err=True)
+            if not (line := lines.readline(MOST_BYTES + 1)):
+                return
+            if line.strip():
+                yield line.removesuffix("\n")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import given_text, model_options, progress_bar, setting_options
+from minidecode.cli.options import given_texts, model_options, progress_bar, setting_options
 from minidecode.generation.settings import Settings
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.step import Tokens
@@ -38,7 +38,7 @@ def compare(prompt: str, name: str, device: str, as_json: bool, **settings: Any)
     minidecode compare "The weather today is" --seed 0
     """
     Settings.parse(settings)
-    prompt, model = given_text(prompt), load(name, device)
+    [prompt], model = given_texts(prompt), load(name, device)
     step = model.step()  # shared, so that the prompt is computed once
     runs = {m: model.start(prompt, step=step, **settings | own) for m, own in METHODS.items()}
     heading = f"{'method':16}{'logprob':>8}{'repeats':>9}  "

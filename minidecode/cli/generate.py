@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from minidecode.cli.options import (
-    given_text,
+    given_texts,
     model_options,
     progress_bar,
     read_text,
@@ -53,7 +53,7 @@ def generate(
     from minidecode.show.saving import writable
 
     count = Settings.parse(settings).num_return_sequences  # a slip should not wait for a download
-    texts = [given_text(prompt) for prompt in prompts]
+    texts = given_texts(*prompts)
     texts += [line for line in read_text(file).split("\n") if line.strip()] if file else []
     if not texts:
         raise click.UsageError(f"{file} has no prompts" if file else "Give a PROMPT.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import Command, given_text, setting_options
+from minidecode.cli.options import Command, given_texts, setting_options
 from minidecode.generation.settings import Settings
 from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
 
@@ -125,7 +125,7 @@ def run(folder: Path, prompt: str | None, name: str, time_limit: float, **settin
     is_rnn = isinstance(model, EncoderDecoder)
     if prompt is None:
         prompt = "Do you know where my father is?" if is_rnn else "Once upon a time"
-    prompt = given_text(prompt)
+    [prompt] = given_texts(prompt)
     task = "rewrites its prompt, or replies to it" if is_rnn else "continues its prompt"
     click.echo(f"{name} {task}: {prompt!r}\n{click.wrap_text(used)}\n", err=True)
     unused = list(own)

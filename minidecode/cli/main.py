@@ -17,22 +17,28 @@ from minidecode.cli.train import train
 
 
 class Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """click itself deals with Ctrl-C, and with a reader that closes the pipe."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
         try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except BrokenPipeError:
-            raise  # the reader has left, and click ends quietly
+            return super().main(*args, **kwargs)
         except MemoryError as error:
-            raise click.ClickException(f"out of memory: {error}") from error
+            message = f"out of memory: {error}"
         except (ValueError, OSError) as error:
+            message = str(error)
             if getattr(error, "errno", None) == errno.ENOSPC:  # or Python would retry as it exits
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            raise click.ClickException(str(error)) from error
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(1)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if not sys.stdout:
+            raise OSError("standard output is closed")
+        try:
+            return super().invoke(ctx)
+        finally:
+            sys.stdout.flush()  # so that a failure to write is reported like any other
 
 
 @click.group(

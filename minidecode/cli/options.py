@@ -1,9 +1,11 @@
 """Options and input that several commands share."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import click
 
@@ -55,22 +57,33 @@ def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int
         raise click.BadParameter("write it as ID=BIAS or TEXT=BIAS") from error
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file, or standard input for "-", less the newline that ends it."""
-    piped = str(path) == "-"
-    name = "standard input" if piped else path
+@contextmanager
+def opened(path: Path) -> Iterator[IO[str]]:
+    """A UTF-8 file, or standard input for "-"."""
+    name = "standard input" if str(path) == "-" else path
+    if name != path and not sys.stdin:
+        raise OSError("standard input is closed")
     try:
         with click.open_file(path, encoding="utf-8-sig") as file:
-            text: str = file.read(MOST_INPUT + 1)
+            yield file
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
+
+
+def read_text(path: Path) -> str:
+    """The whole text, less the newline that ends it."""
+    with opened(path) as file:
+        text = file.read(MOST_INPUT + 1)
     if len(text) > MOST_INPUT:
-        raise ValueError(f"{name} is too long: the limit is {MOST_INPUT:,} characters")
+        raise ValueError(f"the input is too long: the limit is {MOST_INPUT:,} characters")
     return text.removesuffix("\n")
 
 
-def given_text(argument: str) -> str:
-    return read_text(Path("-")) if argument == "-" else argument
+def given_texts(*arguments: str) -> list[str]:
+    """The arguments, with standard input in place of "-"."""
+    if arguments.count("-") > 1:
+        raise click.UsageError("Standard input can be read only once, so give - only once.")
+    return [read_text(Path("-")) if text == "-" else text for text in arguments]
 
 
 def progress_bar(run: Run) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from minidecode.cli.options import given_text, model_options
+from minidecode.cli.options import given_texts, model_options
 from minidecode.model import DEFAULT_MODEL, load
 
 
@@ -23,7 +23,7 @@ def score(text: str, prompt: str, name: str, device: str, as_json: bool) -> None
     """
     from tqdm import tqdm
 
-    text, model = given_text(text), load(name, device)
+    (text, prompt), model = given_texts(text, prompt), load(name, device)
     with tqdm(unit="token", leave=False, disable=None) as bar:
 
         def show(done: int, total: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,9 +72,11 @@ class Plan:
         if settings.mmi and model.reverse_token is None:
             raise ValueError("mmi needs a model that was also trained in reverse, such as dialogue")
 
+        self.context = model.context
         self.contrasts: list[Adjust] = []
         if settings.amateur:
             amateur = model.partner(settings.amateur, "amateur")
+            self.context = min(self.context, amateur.context)
             self.contrasts.append(contrast(amateur.step(), plausibility=settings.plausibility))
         if settings.mmi == "antilm":
             no_message = model.encode("")
@@ -106,8 +109,16 @@ class Plan:
 
     def answers(self, prompt: Tokens) -> list[Tokens]:
         """The outputs that `choices` allows."""
-        model = self.model
-        return [model.encode_after(prompt, text) + model.eos[:1] for text in self.settings.choices]
+        model, answers = self.model, []
+        for text in self.settings.choices:
+            tokens = model.ids(model.encode_after(prompt, text))
+            written = model.decode_after(
+                prompt, tuple(takewhile(lambda t: t not in model.eos, tokens))
+            )
+            if written.strip() != text.strip():  # some tokenizers supply their own spaces
+                raise ValueError(f"this model would write the choice {text!r} as {written!r}")
+            answers.append(tokens + model.eos[:1])
+        return answers
 
     def penalties(self, answers: Sequence[Tokens] = ()) -> list[Adjust]:
         """All that changes the scores before the temperature does."""
@@ -184,11 +195,13 @@ class Plan:
         s, model = self.settings, self.model
         longest = max(map(len, answers), default=0)
         limit = s.max_new_tokens or max(model.usual_length(prompt), longest, s.min_new_tokens)
+        if len(prompt) >= self.context:
+            raise ValueError(f"the prompt does not fit the amateur's context of {self.context:,}")
         if s.min_new_tokens > limit:
             raise ValueError("min_new_tokens is more than max_new_tokens")
         if answers and not model.eos:
             raise ValueError("choices needs a model with an end-of-sequence token")
-        if longest > min(limit, model.context - len(prompt)):
+        if longest > min(limit, self.context - len(prompt)):
             raise ValueError(
                 f"a choice takes {longest} tokens: more than max_new_tokens or the context allows"
             )
@@ -197,7 +210,7 @@ class Plan:
             text = model.decode_after(prompt, output)
             return any(string in text for string in s.stop)
 
-        return Stopping(limit, model.eos, model.context, stop if s.stop else None)
+        return Stopping(limit, model.eos, self.context, stop if s.stop else None)
 
     def _token(self, key: int | str) -> int:
         tokens = self.model.encode_after((), key) if isinstance(key, str) else self.model.ids([key])

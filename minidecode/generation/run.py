@@ -12,7 +12,7 @@ from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.decoders.rerank import expected_utilities, overlap
 from minidecode.decoders.together import together
 from minidecode.generation.plan import Job, Plan
-from minidecode.generation.settings import MOST_SEQUENCES, Settings
+from minidecode.generation.settings import Settings
 from minidecode.loading.text import before_stop, is_loose_byte, settled
 from minidecode.step import Step, Tokens
 
@@ -37,8 +37,6 @@ class Run:
     def __init__(
         self, model: Model, step: Step, prompts: Sequence[Tokens], settings: Settings
     ) -> None:
-        if len(prompts) * settings.count > MOST_SEQUENCES:
-            raise ValueError(f"one call decodes at most {MOST_SEQUENCES:,} sequences")
         self.model, self.step, self.prompts, self.settings = model, step, prompts, settings
         self.plan = Plan(model, settings)
         self.jobs = [job for i, prompt in enumerate(prompts) for job in self.plan.jobs(i, prompt)]

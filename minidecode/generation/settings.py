@@ -143,6 +143,16 @@ class Settings:
             if name in self.changed and needed not in self.changed:
                 raise ValueError(f"{name} would be ignored without {needed}")
 
+        biases = [
+            -self.frequency_penalty,
+            -self.presence_penalty,
+            *(self.logit_bias or {}).values(),
+        ]
+        if self.exact_search and (max(biases) > 0 or self.amateur or self.mmi):
+            raise ValueError(
+                "exact_search needs scores that only fall, which rules out a positive logit_bias, "
+                "a negative penalty, amateur and mmi"
+            )
         if self.mmi == "bidi" and self.num_beams == 1:
             raise ValueError("mmi='bidi' reranks a list of beams: set num_beams above 1")
         if self.num_beams % self.num_beam_groups:

@@ -1,5 +1,6 @@
 """Put a model's files together."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,9 +35,9 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
     config = Config(files.json("config.json"))
     family = config.choice("model_type", "minidecode-rnn", "gpt2", *llama.DEFAULTS, required=True)
     config.choice("quantization_config", None)
-    for architecture in config.values.get("architectures") or ():
-        if not str(architecture).endswith(("ForCausalLM", "LMHeadModel", "GPT2Model")):
-            raise ValueError(f"config.json: {architecture} is not a language model")
+    kinds = config.values.get("architectures")
+    if kinds and not re.search("ForCausalLM|LMHeadModel|GPT2Model", str(kinds)):
+        raise ValueError(f"config.json: the architectures {kinds} are not language models")
 
     network: Transformer | RNN
     if family == "minidecode-rnn":

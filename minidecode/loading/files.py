@@ -1,6 +1,7 @@
 """Find a model's files: in a folder, in this package, or on the Hugging Face hub."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ class Files:
     """The files of one model. A hub file is downloaded only when it is asked for."""
 
     def __init__(self, name: str | Path) -> None:
-        self.name, self.folder = str(name), Path(name).expanduser()
+        self.name, self.folder = str(name), Path(os.path.expanduser(name))
         self.hub: Hub | None = None
         # A folder of training data, say, must not hide the model of the same name.
         named = isinstance(name, str) and not (self.folder / "config.json").is_file()
@@ -42,12 +43,18 @@ class Files:
             raise self.hub.explain(self.hub.failure)
         raise FileNotFoundError(f"{self.name} has no {file}{advice}")
 
+    def text(self, file: str) -> str | None:
+        path = self.find(file)
+        try:
+            return path.read_text(encoding="utf-8-sig") if path else None
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} is not UTF-8 text") from error
+
     def json(self, file: str) -> dict[str, Any]:
         """The object in a JSON file, or an empty one if there is no such file."""
-        if not (path := self.find(file)):
-            return {}
+        path, text = f"{file} of {self.name}", self.text(file)
         try:
-            content = json.loads(path.read_text(encoding="utf-8-sig"))
+            content = {} if text is None else json.loads(text)
         except ValueError as error:
             raise ValueError(f"{path} is not valid JSON: {error}") from error
         if not isinstance(content, dict):

@@ -43,6 +43,9 @@ class Hub:
             with suppress(OSError):  # a read-only cache costs only a request next time
                 note = {"revision": self.revision, "files": sorted(self.used)}
                 (self.root / "minidecode.json").write_text(json.dumps(note))
+                if not (main := self.root / "refs" / "main").exists():  # for any tool, offline
+                    main.parent.mkdir(exist_ok=True)
+                    main.write_text(self.revision)
 
     def explain(self, error: Exception) -> OSError:
         from huggingface_hub import errors
@@ -58,7 +61,7 @@ class Hub:
         )
 
     def _read_note(self) -> bool:
-        with suppress(OSError, ValueError, KeyError):
+        with suppress(OSError, ValueError, KeyError, TypeError):
             note = json.loads((self.root / "minidecode.json").read_text())
             self.revision, self.files = note["revision"], note["files"]
             return all((self.root / "snapshots" / self.revision / f).is_file() for f in self.files)

@@ -19,23 +19,14 @@ BREAK = "\ufdd0"  # a noncharacter: Unicode keeps it for a program's own use
 class Template:
     def __init__(self, files: Files, tokenizer: Tokenizer) -> None:
         self.name, self.tokenizer = files.name, tokenizer
-        config = files.json("tokenizer_config.json")
-        path = files.find("chat_template.jinja")
-        source = path.read_text(encoding="utf-8-sig") if path else config.get("chat_template")
-        if isinstance(source, list):
-            source = next((t.get("template") for t in source if t.get("name") == "default"), None)
-        self.source = source
-        self.special_tokens = {
-            key: token.get("content") if isinstance(token, dict) else token
-            for key, token in config.items()
-            if key.endswith("_token") and isinstance(token, str | dict)
-        }
+        self.config = files.json("special_tokens_map.json") | files.json("tokenizer_config.json")
+        self.source = files.text("chat_template.jinja") or self.config.get("chat_template")
 
     def render(self, messages: Messages) -> str:
         """The prompt as text, up to where the assistant's reply begins."""
         if not self.source:
             raise ValueError(f"{self.name} has no chat template: use an instruction-tuned model")
-        from jinja2 import TemplateError, sandbox
+        from jinja2 import sandbox
 
         jinja = sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -43,14 +34,17 @@ class Template:
         jinja.globals |= {"raise_exception": _refuse, "strftime_now": time.strftime}
         jinja.filters["tojson"] = lambda x, **how: json.dumps(x, **{"ensure_ascii": False} | how)
         inputs = {
-            "messages": messages,
-            "add_generation_prompt": True,
-            "tools": None,
-            "documents": None,
+            key: token.get("content") if isinstance(token, dict) else token
+            for key, token in self.config.items()
+            if key.endswith("_token") and isinstance(token, str | dict)
         }
+        inputs |= {"add_generation_prompt": True, "tools": None, "documents": None}
         try:
-            return jinja.from_string(self.source).render(inputs | self.special_tokens)
-        except (TemplateError, TypeError) as error:
+            source = self.source
+            if isinstance(source, list):
+                source = {named["name"]: named["template"] for named in source}["default"]
+            return jinja.from_string(source).render(inputs, messages=messages)
+        except Exception as error:  # a template is a program, and can fail in any way
             raise ValueError(f"the chat template of {self.name} failed: {error}") from error
 
     def encode(self, messages: Messages) -> Tokens:
@@ -80,4 +74,4 @@ class Template:
 
 
 def _refuse(message: str) -> NoReturn:
-    raise ValueError(f"the chat template refuses these messages: {message}")
+    raise ValueError(message)

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from minidecode.step import Tokens
 
-MOST_CHARACTERS = 1_000_000
+MOST_BYTES = 1_000_000
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
@@ -26,12 +26,14 @@ def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
     """The ids of a text. With `special`, the tokenizer adds its own, such as BOS."""
     if not isinstance(text, str):
         raise ValueError(f"expected text, not {type(text).__name__}")
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"the text is too long: the limit is {MOST_CHARACTERS:,} characters")
-    if surrogate := re.search("[\ud800-\udfff]", text):
+    try:
+        size = len(text[: MOST_BYTES + 1].encode())
+    except UnicodeEncodeError as error:
         raise ValueError(
-            f"the text is not valid Unicode: a lone surrogate at position {surrogate.start()}"
-        )
+            f"the text is not valid Unicode: a lone surrogate at position {error.start}"
+        ) from error
+    if size > MOST_BYTES:
+        raise ValueError(f"the text is too long: the limit is {MOST_BYTES:,} bytes of UTF-8")
     return tuple(tokenizer.encode(text, add_special_tokens=special).ids)
 
 
@@ -40,9 +42,21 @@ def decode(tokenizer: Tokenizer, tokens: Sequence[int], after: Tokens = ()) -> s
 
     Decoded alone, they could lose a leading space, or the start of a character.
     """
-    before = tokenizer.decode(after[-8:], skip_special_tokens=False) if after else ""
-    whole = tokenizer.decode([*after[-8:], *tokens], skip_special_tokens=False)
+    lead_in = _lead_in(tokenizer, after)
+    before = tokenizer.decode(lead_in, skip_special_tokens=False)
+    whole = tokenizer.decode([*lead_in, *tokens], skip_special_tokens=False)
     return whole[len(os.path.commonprefix([before, whole])) :]  # noqa: RUF071
+
+
+def _lead_in(tokenizer: Tokenizer, tokens: Tokens) -> Tokens:
+    """The last few tokens, less any whole characters that the final run of loose bytes spells."""
+    start = len(tokens)
+    while start and is_loose_byte(tokenizer, tokens[start - 1]):
+        start -= 1
+    end = len(tokens)
+    while end > max(start, len(tokens) - 3) and tokenizer.decode(tokens[start:end])[-1] == "\ufffd":
+        end -= 1
+    return tokens[:start][-4:] + tokens[end:]
 
 
 def is_loose_byte(tokenizer: Tokenizer, token: int) -> bool:
