@@ -174,6 +174,14 @@ def test_a_class_is_graded_into_one_csv_however_it_was_exported(tmp_path):
     assert "exists" in homework(*command).output
 
 
+def test_one_stall_of_the_computer_costs_a_student_no_marks(tmp_path):
+    mark, output = repr(str(tmp_path / "stalled")), tmp_path / "grades.csv"
+    stall = f"import os, time\nif not os.path.exists({mark}): os.mkdir({mark}); time.sleep(99)\n"
+    export = write(tmp_path / "class", {"ada/top_k.py": stall + RIGHT})
+    homework("grade", export, "top_k=2", "--time-limit", 2, "--output", output)
+    assert output.read_text(encoding="utf-8-sig").splitlines()[1] == "ada,2,2,"
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
 def test_the_autograder_grades_with_its_own_copy_of_minidecode(tmp_path):
     command = "build", tmp_path, "top_k=2", "min_p=3", "rope", "--seed", 8675309

@@ -12,13 +12,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from tqdm import tqdm
 
 from minidecode.homework import folders
+from minidecode.homework.child import OUT_OF_TIME
 from minidecode.homework.judge import Verdict
 from minidecode.homework.ladder import LADDER, chosen
 
@@ -124,7 +125,11 @@ def _grade_submission(assignment: Assignment, paths: Sequence[Path]) -> list[Ver
                         shutil.copyfile(file, copy)
         except (ValueError, OSError) as error:
             return [Verdict(name, False, str(error)) for name in assignment.points]
-        return list(assignment.grade(Path(scratch)))
+        verdicts = {verdict.exercise: verdict for verdict in assignment.grade(Path(scratch))}
+        # A computer that was busy or asleep makes right answers late too, so they get another try.
+        late = {name: 0.0 for name, v in verdicts.items() if v.feedback.startswith(OUT_OF_TIME)}
+        verdicts |= {v.exercise: v for v in replace(assignment, points=late).grade(Path(scratch))}
+        return list(verdicts.values())
 
 
 def _unpack(archive: Path, folder: Path) -> Path:

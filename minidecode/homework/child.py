@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,14 @@ from minidecode.homework.observe import PACKAGE, described, is_students, observe
 
 MOST_MEMORY = 512 * 2**20
 MOST_ANSWER = 2_000_000  # characters
+OUT_OF_TIME = "it was still running"
 STARTS_A_PROCESS = re.compile(
     r"os\.(fork|exec|spawn|posix_spawn|system|startfile)|subprocess\.|_winapi\.CreateProcess"
 )
 
 
 def grade_file(exercise: Exercise, file: Path, seed: int, time_limit: float) -> Verdict:
+    failure = partial(Verdict, exercise.name, False)
     command = [sys.executable, "-B", "-m", __name__, exercise.name, str(file.absolute())]
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
     settings = {"PYTHONPATH": paths, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
@@ -45,21 +48,17 @@ def grade_file(exercise: Exercise, file: Path, seed: int, time_limit: float) -> 
                 timeout=time_limit + 10,  # the child stops itself sooner, and says where it was
             ).returncode
         except subprocess.TimeoutExpired:
-            return Verdict(exercise.name, False, _out_of_time(time_limit, ""))
+            return failure(_out_of_time(time_limit, ""))
         if not answer.exists():
             where = stack.read_text(errors="replace") if stack.exists() else ""
             early = f"it ended Python before grading was done (exit status {status})"
-            problem = _out_of_time(time_limit, where) if where else early
-            return Verdict(exercise.name, False, problem)
+            return failure(_out_of_time(time_limit, where) if where else early)
         if answer.stat().st_size > MOST_ANSWER:
-            return Verdict(exercise.name, False, "it returned far too much")
-        try:
+            return failure("it returned far too much")
+        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
             seen = json.loads(answer.read_bytes())
-            if isinstance(seen, str):
-                return Verdict(exercise.name, False, seen)
-            return judge(exercise, seen, seed)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            return Verdict(exercise.name, False, "its results could not be read")
+            return failure(seen) if isinstance(seen, str) else judge(exercise, seen, seed)
+        return failure("its results could not be read")
 
 
 def _out_of_time(limit: float, stack: str) -> str:
@@ -67,7 +66,7 @@ def _out_of_time(limit: float, stack: str) -> str:
     places = [
         f", at line {line} of {Path(file).name}" for file, line in frames if is_students(file)
     ]
-    return f"it was still running after {limit:g} s{''.join(places[:1])}"
+    return f"{OUT_OF_TIME} after {limit:g} s{''.join(places[:1])}"
 
 
 def load_function(name: str, file: Path) -> Function:

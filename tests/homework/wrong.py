@@ -186,6 +186,7 @@ WRONG = [
     ("top_k", ["keeps k + 1 tokens"], lambda x, k: masked(x, x.argsort()[: -k - 1])),
     ("top_k", [UNSORTED], lambda x, k: masked(x, np.argsort(-x) >= k)),
     ("top_k", [UNSORTED], lambda x, k: masked(np.sort(x)[::-1], slice(k, None))),
+    ("top_k", ["returns the logits as they came"], lambda x, k: x),
     ("top_k", ["masks with 0"], lambda x, k: masked(x, np.argsort(-x, stable=True)[k:], 0)),
     ("top_k", ["keeps every token that ties for the last place"],
      lambda x, k: masked(x, x < sorted(x)[-k])),
