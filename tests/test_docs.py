@@ -12,33 +12,31 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("weights/*/*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
-    )
+def program(page):
+    """A page's examples, in order, as one Python program."""
+    lines = []
+    for language, code in re.findall(r"(?ms)^```(python|sh)\n(.*?)^```", page.read_text("utf-8")):
+        if language == "sh":
+            script = re.sub(r"(?m)^pip install .*", "", code)  # .ci/run runs these
+            code = f"import subprocess; subprocess.run(['bash', '-euc', {script!r}], check=True)"
+        lines.append(code)
+    return "\n".join(lines)
 
 
 def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|sh)")], ids=name)
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=name)
 def test_examples(page, tmp_path, from_hub):
-    """A page's shell blocks run first, and then its Python blocks, as one program."""
     from_hub()
-    shell, python = ("\n".join(blocks(page, language)) for language in ("sh", "python"))
-    for word, module in [("torch", "torch"), ("figures", "matplotlib")]:
-        if word in shell + python:
-            pytest.importorskip(module)
-    shell = re.sub(r"(?m)^pip install .*", "", shell)  # .ci/run runs these, and one would recurse
+    if "figures" in program(page):
+        pytest.importorskip("matplotlib")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    env = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
-    (tmp_path / "example.py").write_text(python, "utf-8")
-    for command in (["bash", "-euc", shell], [sys.executable, "example.py"]):
-        done = subprocess.run(
-            command, cwd=tmp_path, env=env, input="", capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
+    (tmp_path / "example.py").write_text(program(page), "utf-8")
+    how = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}}
+    done = subprocess.run([sys.executable, "example.py"], input=b"", capture_output=True, **how)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
