@@ -147,13 +147,19 @@ def floor(model, peers, seconds):
     size = peers[0].num_parameters()
     if peers[0].config.model_type == "gpt2":
         size -= peers[0].transformer.wpe.weight.numel()  # looked up, not read
-    weights, vector = np.ones((size // 1024, 1024), np.float32), np.ones(1024, np.float32)
-    greedy = next(runners(SUITES["main"][0], model, []))
-    ours, least = race([greedy, lambda: [weights @ vector for _ in range(50)]], seconds)
-    print(
-        f"\nGreedy takes {ours * 20:.1f} ms a token. Reading {size * 4e-6:.0f} MB of weights takes"
-    )
-    print(f"{least * 20:.1f} ms, so greedy is {ours / least - 1:.0%} above the floor.")
+    weights = np.ones(size, np.float32)
+
+    def reader(width):
+        matrix, vector = weights[: size // width * width].reshape(-1, width), np.ones(width, "f4")
+        return lambda: [matrix @ vector for _ in range(50)]
+
+    greedy, width = next(runners(SUITES["main"][0], model, [])), peers[0].config.hidden_size
+    ours, *floors = race([greedy, reader(4096), reader(width)], 2 * seconds)
+    print(f"\nGreedy takes {ours * 20:.1f} ms a token. Reading {size * 4e-6:.0f} MB of weights:")
+    for rows, least in zip([4096, width], floors):
+        print(
+            f"in rows of {rows}, {least * 20:.1f} ms; greedy is {ours / least - 1:.0%} above that"
+        )
 
 
 def child(code):
