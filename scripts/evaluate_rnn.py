@@ -25,7 +25,7 @@ from minidecode.training.loop import validate
 Decoders = dict[str, dict[str, Any]]
 
 PLAIN: Decoders = {
-    "Greedy": {},
+    "Greedy (beam 1)": {},
     "Sampling": {"do_sample": True, "seed": 0},
     "Top-p 0.7": {"top_p": 0.7, "seed": 0},
 }
@@ -35,12 +35,12 @@ DECODERS: dict[str, Decoders] = {
         "Beam 5": {"num_beams": 5},
         **{
             f"Beam {width}, length penalty 1": {"num_beams": width, "length_penalty": 1.0}
-            for width in (1, 2, 5, 10, 50)
+            for width in (2, 5, 10, 50)
         },
     },
     "dialogue": {
         **PLAIN,
-        **{f"Beam {width}": {"num_beams": width} for width in (1, 2, 5, 10, 50)},
+        **{f"Beam {width}": {"num_beams": width} for width in (2, 5, 10, 50)},
         "Beam 10, MMI-antiLM": {"num_beams": 10, "mmi": "antilm"},
         **{f"Beam {width}, MMI-bidi": {"num_beams": width, "mmi": "bidi"} for width in (10, 50)},
     },
