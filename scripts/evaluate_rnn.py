@@ -46,7 +46,18 @@ DECODERS: dict[str, Decoders] = {
     },
     "dialogue-latent": {f"Greedy, seed {seed}": {"seed": seed} for seed in range(3)},
 }
-SAMPLES = 5
+LINES = [
+    "Where are you going so late at night?",
+    "I don't think your brother has told us the truth.",
+    "Please give me the letter before he comes back.",
+    "My phone died, so I missed the train.",
+]
+MESSAGES = [
+    "What kind of music do you listen to?",
+    "I finally watched the new Batman movie.",
+    "Do you think the Cowboys will win this year?",
+    "My cat knocked a plant off the shelf.",
+]
 
 
 def words(text: str) -> list[str]:
@@ -92,10 +103,15 @@ def compare(folder: Path, decoders: Decoders, sources: list[str], references: li
     print(f"| The last row, against the wrong inputs | {measures(moved, sources, references)} |")
     different = np.mean([len(set(row)) for row in zip(*outputs.values(), strict=True)])
     print(f"\nDifferent outputs for an input: {different:.2f} of {len(outputs)}")
-    for index in range(0, len(sources), math.ceil(len(sources) / SAMPLES)):
-        print(f"\n{sources[index]}")
-        for name, texts in outputs.items():
-            print(f"  {name}: {texts[index]}")
+
+
+def samples(folder: Path, decoders: Decoders, prompts: list[str]) -> None:
+    model = minidecode.load(folder)
+    outputs = {name: model.generate(prompts, **settings) for name, settings in decoders.items()}
+    for index, prompt in enumerate(prompts):
+        print(f"\n{prompt}")
+        for name, results in outputs.items():
+            print(f"  {name + ':':25} {results[index].text}")
 
 
 def context_table(folder: Path, dialogues: list[list[str]]) -> None:
@@ -122,6 +138,7 @@ def main(name: str, data: Path, folder: Path | None = None) -> None:
         picks = [(turns, index % (len(turns) - 1)) for index, turns in enumerate(dialogues[::2])]
         sources, references = ([turns[at + side] for turns, at in picks] for side in (0, 1))
     compare(folder, DECODERS[name], sources, references)
+    samples(folder, DECODERS[name], LINES if name == "shakespeare" else MESSAGES)
 
 
 if __name__ == "__main__":

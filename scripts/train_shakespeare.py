@@ -17,11 +17,11 @@ from minidecode.training.loop import Recipe, initial_weights, train
 from minidecode.training.loss import Pair
 from minidecode.training.tokenizer import build_tokenizer, encode_all
 
-VOCABULARY, WIDTH, EPOCHS = 2500, 128, 8
+VOCABULARY, WIDTH, EPOCHS = 4500, 128, 8
 RECIPE = Recipe(batch_size=96, weight_decay=0.1, dropout=0.2, label_smoothing=0.03)
 SWAPPED = 0.1  # see `swap_shared`
 CLOSE_ENOUGH, LONG_ENOUGH = 0.4, 0.85  # see `one_epoch`
-COPY_LESS = 0.5  # chosen on the validation data
+COPY_LESS = 0.3  # chosen on the validation data
 
 
 def as_typed(line: str) -> str:
