@@ -226,10 +226,7 @@ class Model:
         if not isinstance(other, Model):
             other = self._partners.get(str(other)) or load(other, self.device)
         if self._partners.get(other.name) is not other:
-            vocabularies = [
-                (m.vocab_size, m.tokenizer.get_vocab(), type(m), m.has_latent)
-                for m in (self, other)
-            ]
+            vocabularies = [(m.vocab_size, m.tokenizer.get_vocab(), type(m)) for m in (self, other)]
             if vocabularies[0] != vocabularies[1]:
                 raise ValueError(
                     f"the {role} model {other.name} has another vocabulary than {self.name}"
@@ -303,11 +300,13 @@ class EncoderDecoder(Model):
         assert self.reverse_token is not None
         source = prefix[: prefix.index(self.bos[0])]
         message = (*reversed(list(takewhile(NEWLINE.__ne__, reversed(source)))), *self.eos)
-        room, step = self.context - len(message) - 1, self.step()
+        room = self.context - len(message) - 1
         bare = ([token for token in reply if token not in self.eos][:room] for reply in replies)
-        return [
-            sum(token_logprobs(step, (self.reverse_token, *r, *self.bos), message)) for r in bare
-        ]
+        prompts = [(self.reverse_token, *reply, *self.bos) for reply in bare]
+        step, totals = self.step(), np.zeros(len(prompts))
+        for i, token in enumerate(message):  # all the replies at once
+            totals += logprobs_of(step([p + message[:i] for p in prompts]), [token] * len(prompts))
+        return totals.tolist()
 
     def _scored_tokens(self, prefix: Tokens, text: str) -> Tokens:
         return self.encode_after((), text) + self.eos  # a message has to end

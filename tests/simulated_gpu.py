@@ -60,9 +60,11 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *args, **kwargs):
         if ufunc is np.matmul:
             outside_capture("@")
+        assert not any(isinstance(arg, tuple) for arg in args), "CuPy's ufuncs take no tuples"
         return launch(getattr(ufunc, method), *args, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
+        assert function is not np.eye, "NumPy passes it a device argument, which CuPy's lacks"
         if function.__name__ in ("asarray", "array"):
             return upload(*args, **kwargs)
         return launch(function, *args, **kwargs)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minidecode.decoders.adjustments import constrain, filtered
-from minidecode.decoders.beam import beam_search
+from minidecode.decoders.beam import beam_search, descending
 from minidecode.decoders.diverse import diverse_beam_search
 from minidecode.decoders.exact import exact_search
 from minidecode.decoders.greedy import greedy
@@ -257,3 +257,11 @@ def test_candidates_that_stop_do_not_crowd_out_the_live_beams():
     stopping = Stopping(2, stop=lambda prompt, tokens: tokens[-1] < 40)
     [best] = answer(beam_search(step, (), stopping, width=1, length_penalty=1.0))
     assert best.tokens == (40, 0)
+
+
+@pytest.mark.parametrize("size", [1, 31, 700, 5000])
+def test_descending_is_a_stable_argsort_without_the_forbidden(size):
+    values = np.random.default_rng(size).normal(size=size).round(1)
+    values[1::3] = -np.inf
+    expected = [i for i in np.argsort(-values, kind="stable") if values[i] > -np.inf]
+    assert np.concatenate(list(descending(values, 2))).tolist() == expected

@@ -1,6 +1,7 @@
 """Settings, text and chat, through the public interface."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -281,9 +282,19 @@ def test_an_amateur_with_a_shorter_context_ends_the_output(tiny, tmp_path):
         tiny.generate("a" * 9, amateur=amateur)
 
 
-def test_a_latent_token_is_part_of_the_vocabulary():
-    with pytest.raises(ValueError, match="another vocabulary"):
-        minidecode.load("dialogue-latent").generate("Hi", draft="dialogue")
+def test_a_latent_model_takes_a_partner_without_a_latent():
+    generate = partial(minidecode.load("dialogue-latent").generate, "Hi", seed=0)
+    assert generate(draft="dialogue")[0].tokens == generate()[0].tokens
+    assert generate(amateur="dialogue")[0].text
+
+
+def test_bidi_adds_the_score_of_the_last_turn_given_the_reply():
+    model = minidecode.load("dialogue")
+    for reply in model.generate(
+        "Hi.\nWho won?", num_beams=4, num_return_sequences=4, mmi="bidi", mmi_weight=2
+    ):
+        backward = model.score("Who won?", (model.reverse_token, *reply.tokens[:-1])).logprob
+        assert reply.score == pytest.approx(reply.logprob + 2 * backward, abs=1e-3)
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -93,3 +93,9 @@ def test_aligned_files(tmp_path):
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read(tmp_path, name, content)
+
+
+def test_too_many_rows_are_refused_before_any_is_parsed(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("a\tb\n" * 1_000_001)
+    with pytest.raises(ValueError, match="1,000,000 lines"):
+        read_pairs(tmp_path / "pairs.tsv")

@@ -26,7 +26,7 @@ def chat(name: str, device: str, system: str | None, **settings: Any) -> None:
     \b
     minidecode chat --temperature 0.7
     echo "What is the capital of France?" | minidecode chat
-    minidecode chat --model dialogue --num-beams 20 --mmi bidi
+    minidecode chat --model dialogue --num-beams 50 --mmi bidi
     """
     Settings.parse(settings)
     model = load(name, device)

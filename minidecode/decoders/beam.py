@@ -88,9 +88,11 @@ def children(
 
 def descending(values: Array, likely_needed: int) -> Iterator[Array]:
     """argsort(-values) without the -infs, a batch at a time: sorting all B * V would be slow."""
+    # At least `count` values reach the count-th best of these peaks, which is far quicker to find.
+    peaks = values[: len(values) // 32 * 32].reshape(32, -1).max(axis=0)
     done, count = 0, likely_needed
     while True:
-        threshold = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+        threshold = np.partition(peaks, -count)[-count] if count < len(peaks) else -np.inf
         best = np.flatnonzero((values >= threshold) & (values > -np.inf))
         yield best[np.argsort(-values[best], kind="stable")[done:count]]
         if len(best) < count:

@@ -23,7 +23,7 @@ from minidecode.decoders.sampling import sample, seeded
 from minidecode.decoders.speculative import draft_model, prompt_lookup, speculate
 from minidecode.decoders.together import Decoder
 from minidecode.generation.settings import Settings
-from minidecode.step import Array, Tokens
+from minidecode.step import Array, Step, Tokens
 
 if TYPE_CHECKING:
     from minidecode.model import Model
@@ -77,7 +77,9 @@ class Plan:
         if settings.amateur:
             amateur = model.partner(settings.amateur, "amateur")
             self.context = min(self.context, amateur.context)
-            self.contrasts.append(contrast(amateur.step(), plausibility=settings.plausibility))
+            self.contrasts.append(
+                contrast(self._step_of(amateur), plausibility=settings.plausibility)
+            )
         if settings.mmi == "antilm":
             no_message = model.encode("")
             self.contrasts.append(
@@ -85,7 +87,7 @@ class Plan:
             )
         if settings.draft:
             self.draft = model.partner(settings.draft, "draft")
-            self.draft_step = self.draft.step()
+            self.draft_step = self._step_of(self.draft)
 
     def jobs(self, index: int, prompt: Tokens) -> Iterator[Job]:
         s = self.settings
@@ -211,6 +213,13 @@ class Plan:
             return any(string in text for string in s.stop)
 
         return Stopping(limit, model.eos, self.context, stop if s.stop else None)
+
+    def _step_of(self, partner: Model) -> Step:
+        """Its step, spared any latent token that only our own model understands."""
+        step, size = partner.step(), partner.vocab_size
+        if partner.has_latent or not self.model.has_latent:
+            return step
+        return lambda prefixes: step([p[1:] if p[0] >= size else p for p in prefixes])
 
     def _token(self, key: int | str) -> int:
         tokens = self.model.encode_after((), key) if isinstance(key, str) else self.model.ids([key])

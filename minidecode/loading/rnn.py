@@ -1,14 +1,14 @@
 """Reading an encoder-decoder's folder, as `minidecode train` writes it."""
 
-import json
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load
+from safetensors.numpy import load_file
 
+from minidecode.loading.files import Files
+from minidecode.loading.tensors import header
 from minidecode.models.rnn.common import BOM, EOM, NEWLINE, Config
 from minidecode.models.rnn.memo import ARCHITECTURES, RNN
 from minidecode.step import Array
@@ -35,12 +35,7 @@ def load_rnn(folder: Path, to_device: Callable[[Array], Array]) -> RNN:
 
 
 def read_config(path: Path) -> Config:
-    try:
-        stored = json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(stored, dict):
-        raise ValueError(f"{path} must hold a JSON object")
+    stored = Files(path.parent).json(path.name)
     version = stored.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(
@@ -63,10 +58,10 @@ def read_config(path: Path) -> Config:
 
 def read_weights(path: Path, config: Config) -> dict[str, Array]:
     """The weights in float32, once they have been checked against the config."""
-    try:
-        stored = load(path.read_bytes())
-    except (SafetensorError, KeyError) as error:  # KeyError: a number type that NumPy lacks
-        raise ValueError(f"{path} is cut short, or is not a checkpoint: {error}") from error
+    for name, entry in header(path).items():
+        if entry["dtype"] not in ("F16", "F32"):
+            raise ValueError(f"{path}: {name} must hold floating-point numbers, F16 or F32")
+    stored = load_file(path)
     shapes = ARCHITECTURES[config.architecture].shapes(config)
     for name in sorted(shapes.keys() | stored.keys()):
         found = stored[name].shape if name in stored else "absent"
@@ -74,6 +69,6 @@ def read_weights(path: Path, config: Config) -> dict[str, Array]:
             raise ValueError(f"{path} does not match config.json: {name} is {found}, not {wanted}")
     weights = {name: array.astype(np.float32) for name, array in stored.items()}
     for name, array in weights.items():
-        if stored[name].dtype.kind != "f" or not np.isfinite(array).all():
+        if not np.isfinite(array).all():
             raise ValueError(f"{path}: {name} must hold finite floating-point numbers")
     return weights

@@ -89,20 +89,20 @@ def _entries(files: Files) -> dict[str, dict[str, Any]]:
     index = "model.safetensors.index.json"
     if files.find("model.safetensors") or not files.find(index):
         advice = " (a .bin or .pt file is a pickle, which can run code, so it is never loaded)"
-        return _header(files.need("model.safetensors", advice))
+        return header(files.need("model.safetensors", advice))
     if not isinstance(shard_of := files.json(index).get("weight_map"), dict):
         raise ValueError(f"{files.name}: {index} has no weight_map")
     for shard in shard_of.values():
         if not isinstance(shard, str) or Path(shard).name != shard:
             raise ValueError(f"{files.name}: the shard {shard!r} is not a plain file name")
-    headers = {shard: _header(files.need(shard)) for shard in sorted(set(shard_of.values()))}
+    headers = {shard: header(files.need(shard)) for shard in sorted(set(shard_of.values()))}
     for name, shard in shard_of.items():
         if name not in headers[shard]:
             raise ValueError(f"{files.name}: {shard} lacks {name}, which the index puts there")
     return {name: headers[shard][name] for name, shard in shard_of.items()}
 
 
-def _header(path: Path) -> dict[str, dict[str, Any]]:
+def header(path: Path) -> dict[str, dict[str, Any]]:
     """Where each tensor lies. safetensors checks the file, but cannot hand BF16 to NumPy."""
     with path.open("rb") as file:
         try:
@@ -111,9 +111,9 @@ def _header(path: Path) -> dict[str, dict[str, Any]]:
             if file.read(32).startswith(b"version https://git-lfs"):
                 raise ValueError(f"{path} is a Git LFS pointer: run `git lfs pull`") from error
             raise ValueError(f"{path} is cut short, or is not safetensors: {error}") from error
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        header.pop("__metadata__", None)
+        listed = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        listed.pop("__metadata__", None)
         return {
             name: entry | {"path": path, "offset": file.tell() + entry["data_offsets"][0]}
-            for name, entry in header.items()
+            for name, entry in listed.items()
         }

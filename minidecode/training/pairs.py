@@ -21,7 +21,8 @@ USUAL_COLUMNS = [
     ("question", "answer"),
     ("message", "reply"),
 ]
-MOST_CHARACTERS = 5000
+MOST_CHARACTERS = 5000  # in one text
+MOST_LINES, LARGEST_FILE = 1_000_000, 100_000_000
 HINT = "A header row settles the layout: name its two columns with --columns SOURCE TARGET"
 
 
@@ -54,9 +55,13 @@ def read_pairs(
 
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8 (or 'CSV UTF-8')") from error
+    if len(text) > LARGEST_FILE or text.count("\n") > MOST_LINES:
+        limits = f"{MOST_LINES:,} lines and {LARGEST_FILE:,} characters"
+        raise ValueError(f"{path} is too large to train on: the limits are {limits}")
     if not text.strip():
         raise ValueError(f"{path} is empty")
     return text

@@ -118,7 +118,8 @@ class RNN:
         if copy is not None:
             probs = softmax(logits) * np.maximum(1 - copy.sum(axis=-1, keepdims=True), 1e-7)
             rows = np.arange(len(probs), like=probs)[:, None]
-            np.add.at(probs, (rows, memory["tokens"][..., 0]), copy)
+            places = rows * self.vocab_size + memory["tokens"][..., 0]  # CuPy needs one flat index
+            np.add.at(probs.reshape(-1), places, copy)
             logits = np.log(np.maximum(probs, 1e-37))
         for never in (PAD, BOM, REVERSE):
             logits[:, never] = -np.inf
@@ -127,7 +128,7 @@ class RNN:
 
 def uncached_step(model: RNN, prefixes: Sequence[Tokens]) -> Array:
     """The slow, obvious twin of `Memo`."""
-    runs = (model.run(prefix) for prefix in prefixes)
+    runs = (model.run(tuple(prefix)) for prefix in prefixes)
     return np.concatenate([model.logits(memory, states[-1]) for memory, states in runs])
 
 
@@ -139,6 +140,7 @@ class Memo:
         self.known: OrderedDict[Tokens, tuple[State, State]] = OrderedDict()
 
     def __call__(self, prefixes: Sequence[Tokens]) -> Array:
+        prefixes = [tuple(prefix) for prefix in prefixes]
         sources = [self.model.source_of(prefix) for prefix in prefixes]
         if new := [source for source in dict.fromkeys(sources) if source not in self.known]:
             memory, state = self.model.encode(new)
