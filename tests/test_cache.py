@@ -111,3 +111,14 @@ def test_the_fast_softmax_is_safe_at_any_scale(offset):
 def test_a_long_prompt_in_large_tiles(tiny):
     prefix = tuple(np.random.default_rng(0).integers(258, size=2000).tolist())
     np.testing.assert_allclose(tiny.step()([prefix]), tiny.step(False)([prefix]), atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [3, 48, 100, 400])
+def test_attentions_products_in_pieces_are_the_same_products(rows, monkeypatch):
+    monkeypatch.setattr(products, "_STRIPS_PAY", True)
+    rng = np.random.default_rng(rows)
+    queries, keys = (rng.standard_normal((2, n, 64), np.float32) for n in (rows, 700))
+    scores = products.dot_products(queries, keys)
+    np.testing.assert_allclose(scores, queries @ keys.mT, atol=1e-4)
+    expected = softmax(scores) @ keys
+    np.testing.assert_allclose(products.softmax_times(scores, keys), expected, atol=1e-4)

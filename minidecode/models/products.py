@@ -16,6 +16,7 @@ _STRIPS_PAY = (
     and not {"AVX512_SKX", "X86_V4"}.isdisjoint(_BUILD["SIMD Extensions"].get("found", ()))
     and (os.cpu_count() or 1) <= 8
 )
+TINY = 1_000_000  # the most multiplications that the kernel takes on
 
 
 @singledispatch
@@ -33,16 +34,16 @@ def project(x: Array, weight: Array) -> Array:
     if len(x) > 384 or not isinstance(x, np.ndarray):
         return matmul(x, weight.T)
     threaded = len(x) == 1 and weight.size > 460_800  # BLAS makes no copy, and uses every core
-    if _STRIPS_PAY and not threaded and len(x) <= 64 and x.size < 160_000 < weight.size:
+    if _STRIPS_PAY and not threaded and len(x) <= 64 and x.size < TINY // 6 < weight.size:
         return _in_strips(x, weight).T
     return (weight @ x.T).T
 
 
 def dot_products(queries: Array, keys: Array) -> Array:
     """Each query (G, N, d) times each key (G, S, d). With few queries, the keys are best first."""
-    if queries.shape[1] > 24 or not isinstance(keys, np.ndarray):
+    if queries.shape[1] > 48 or not isinstance(keys, np.ndarray):
         return matmul(queries, keys.transpose(0, 2, 1))
-    return (keys @ queries.transpose(0, 2, 1).copy()).transpose(0, 2, 1).copy()
+    return _in_pieces(keys, queries.transpose(0, 2, 1).copy()).transpose(0, 2, 1).copy()
 
 
 def softmax_times(scores: Array, values: Array) -> Array:
@@ -55,7 +56,18 @@ def softmax_times(scores: Array, values: Array) -> Array:
     if not (isinstance(scores, np.ndarray) and scores.size > 2**15 and abs(peak).max() < 50):
         scores -= peak
     weights = np.exp(scores, out=scores)
-    return matmul(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
+    return _in_pieces(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
+
+
+def _in_pieces(a: Array, b: Array) -> Array:
+    """a @ b for stacks of matrices, in a few pieces that each count as tiny.
+
+    That leaves BLAS's threads asleep. Once woken they spin, on the core that `_in_strips` needs.
+    """
+    rows, most = a.shape[1], TINY // b[0].size
+    if not (_STRIPS_PAY and isinstance(a, np.ndarray) and most < rows <= 12 * most):
+        return matmul(a, b)
+    return np.concatenate([a[:, i : i + most] @ b for i in range(0, rows, most)], axis=1)
 
 
 def _in_strips(x: Array, weight: Array) -> Array:
