@@ -254,7 +254,9 @@ class Model:
         for start in range(0, len(tokens), CHUNK):
             piece = tokens[start : start + CHUNK]
             [path] = cache.compute([prefix + tokens[: start + len(piece) - 1]])
-            yield logprobs_of(cache.logits(path[-len(piece) :]), piece)
+            logits = cache.logits(path[-len(piece) :])
+            for row in range(0, len(piece), 8):  # few enough to stay in the processor's cache
+                yield logprobs_of(logits[row : row + 8], piece[row : row + 8])
 
 
 class EncoderDecoder(Model):
