@@ -18,7 +18,7 @@ try:
     from matplotlib import pyplot
     from matplotlib.figure import Figure
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("figures need matplotlib: install minidecode[plot]") from error
+    raise ModuleNotFoundError('figures need matplotlib: pip install ".[plot]"') from error
 
 if TYPE_CHECKING:
     from minidecode.testing import Report
