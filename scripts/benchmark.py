@@ -201,17 +201,6 @@ def other_features(name, model, peers, seconds):
 
     talker = minidecode.load(CHAT_MODEL, model.device)
     row("A 30-turn chat, 20 tokens a reply", race([chat], 0))
-    row(
-        "`minidecode --help`",
-        race(
-            [
-                lambda: subprocess.run(
-                    [sys.executable, "-m", "minidecode", "--help"], capture_output=True, check=True
-                )
-            ],
-            3,
-        ),
-    )
     peak = child(f"import minidecode\nminidecode.load({name!r}).generate(tuple(range(8000)), 1)")
     print(f"\nA process that reads an 8,000-token prompt peaks at {peak} MiB.")
 

@@ -122,3 +122,13 @@ def test_attentions_products_in_pieces_are_the_same_products(rows, monkeypatch):
     np.testing.assert_allclose(scores, queries @ keys.mT, atol=1e-4)
     expected = softmax(scores) @ keys
     np.testing.assert_allclose(products.softmax_times(scores, keys), expected, atol=1e-4)
+
+
+def test_ctrl_c_just_after_the_storage_has_grown(tiny):
+    step, prefixes = tiny.step(), [(token, 1, 2) for token in range(40)]
+    with (
+        mock.patch.object(np, "pad", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        step([(5,) * 1000])
+    np.testing.assert_allclose(step(prefixes), tiny.step(False)(prefixes), atol=1e-4)

@@ -134,5 +134,5 @@ class Cache:
                 self.trie = {edge: slot for edge, slot in self.trie.items() if not stale[slot]}
                 self.last_used[stale] = 0
             else:
-                self.storage.resize(max(2 * len(stale), longest + 64))
+                self.storage.resize(max(2 * self.storage.size, longest + 64))
                 self.last_used = np.pad(self.last_used, (0, self.storage.size - len(stale)))
