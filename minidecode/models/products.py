@@ -52,11 +52,14 @@ def softmax_times(scores: Array, values: Array) -> Array:
     For a long prompt they are by far the largest array. So BLAS adds them up, only the small result
     is divided, and the maximum is not subtracted when exp is safe without that.
     """
+    large = isinstance(scores, np.ndarray) and scores.size > 2**15 and scores.shape[-1] > 16
     peak = scores.max(axis=-1, keepdims=True)
-    if not (isinstance(scores, np.ndarray) and scores.size > 2**15 and abs(peak).max() < 50):
+    if not (large and abs(peak).max() < 50):
         scores -= peak
     weights = np.exp(scores, out=scores)
-    return _in_pieces(weights, values) / matmul(weights, np.ones_like(values[..., :1]))
+    # Never BLAS for short rows: there OpenBLAS reads stray memory, which can raise a false warning.
+    totals = weights @ np.ones_like(values[..., :1]) if large else weights.sum(-1, keepdims=True)
+    return _in_pieces(weights, values) / totals
 
 
 def _in_pieces(a: Array, b: Array) -> Array:
