@@ -137,13 +137,18 @@ def test_ctrl_c_just_after_the_storage_has_grown(tiny):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="calls into the C library")
-def test_stray_nans_on_the_stack_raise_no_warning():
+def test_stray_nans_on_the_stack_raise_no_warning(monkeypatch):
     """OpenBLAS's matrix-vector product of length 5 does arithmetic on whatever lies there."""
 
     class Litter(ctypes.Structure):
         _fields_ = (("words", ctypes.c_uint32 * 16384),)
 
     scores, values = np.zeros((3, 15, 5), np.float32), np.ones((3, 5, 64), np.float32)
-    ctypes.CDLL(None).getpid(Litter((0x7F800001,) * 16384))  # signalling NaNs, passed by value
+
+    def after_littering(a, b):
+        ctypes.CDLL(None).getpid(Litter((0x7F800001,) * 16384))  # signalling NaNs, by value
+        return a @ b
+
+    monkeypatch.setattr(products, "matmul", after_littering)
     with np.errstate(invalid="raise"):
         assert (products.softmax_times(scores, values) == 1).all()
