@@ -110,7 +110,9 @@ class Model:
             try:
                 prefixes.append(self.prefix(one))
             except ValueError as error:
-                raise ValueError(f"prompt {number}: " * (len(prompts) > 1) + str(error)) from None
+                if len(prompts) == 1:
+                    raise
+                raise ValueError(f"prompt {number}: {error}") from None
         return Run(self, step or self.step(), prefixes, parsed)
 
     def chat(self, messages: Messages, **settings: Any) -> Iterator[str]:

@@ -21,7 +21,7 @@ TINY = 1_000_000  # the most multiplications that the kernel takes on
 
 @singledispatch
 def matmul(a: Array, b: Array) -> Array:
-    """a @ b. Every product of the forward pass comes here, so that a GPU can supply its own."""
+    """a @ b. On a GPU every product of the forward pass comes here, and cuda.py takes over."""
     return a @ b
 
 
