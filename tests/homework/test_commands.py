@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from minidecode.cli.main import main
 from minidecode.homework.ladder import LADDER
 
-RIGHT = (Path(__file__).parent / "homework" / "right_arrays.py").read_text()
+RIGHT = (Path(__file__).parent / "right_arrays.py").read_text()
 WRONG = RIGHT + "\nright = top_k\ndef top_k(x, k): return right(x, min(k + 1, len(x)))\n"
 
 

@@ -18,7 +18,7 @@ MESSAGES = [
 
 @pytest.mark.parametrize("name", ["shakespeare", "dialogue", "dialogue-latent"])
 def test_each_is_small_and_has_a_card(name):
-    folder = Path(__file__).parents[1] / "weights" / name
+    folder = Path(__file__).parents[3] / "weights" / name
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5_000_000
     assert f"weights/{name}" in (folder / "README.md").read_text(encoding="utf-8")
 
