@@ -92,5 +92,5 @@ def progress_bar(run: Run) -> Any:
 
     total = run.settings.exact_search or sum(job.rows * job.length for job in run.jobs)
     bar = tqdm(total=total, unit="token", leave=False, disable=None)
-    run.watchers.append(lambda record: bar.update(len(record.asked)))
+    run.watchers.append(lambda record: bar.update(len(record.parents)))
     return bar

@@ -87,8 +87,8 @@ def contrast(
             floor = scores.max(axis=-1, keepdims=True) + math.log(plausibility)
             scores = np.where(scores < floor, -np.inf, scores)
         if early := [row for row, h in enumerate(hypotheses) if len(h.tokens) < first]:
-            asked = [hypotheses[row] for row in early]
-            logits = other([h.prefix if prompt is None else prompt + h.tokens for h in asked])
+            parents = [hypotheses[row] for row in early]
+            logits = other([h.prefix if prompt is None else prompt + h.tokens for h in parents])
             scores = scores.copy()
             scores[early] -= weight * np.maximum(log_softmax(checked(logits)), -1e4)  # q may be 0
         return scores

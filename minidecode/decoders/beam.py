@@ -39,24 +39,24 @@ def beam_search(
     finished: list[Hypothesis] = []
     length, longest = 0, stopping.room(prompt)
     while live:
-        asked, length = live, length + 1
-        logits = checked(step([h.prefix for h in asked]))
+        parents, length = live, length + 1
+        logits = checked(step([h.prefix for h in parents]))
         logprobs = log_softmax(logits)
-        scores = adjust(logprobs, asked)
-        totals = running_totals(asked, scores)
+        scores = adjust(logprobs, parents)
+        totals = running_totals(parents, scores)
         out_of_road = finished and totals.max() == -np.inf
         if not out_of_road:
             checked(totals.ravel())  # raises on NaN, or at a dead end with no answer to give
 
         live, ended = [], []
-        for rank, child in enumerate(children(asked, logprobs, totals, stopping), 1):
+        for rank, child in enumerate(ranked_children(parents, logprobs, totals, stopping), 1):
             if not child.finish_reason:
                 live.append(child)
             elif rank <= width:  # an ending counts only if it would have made the beam
                 ended.append(replace(child, score=child.score / length**length_penalty))
             if len(live) == width or (length == longest and rank == width):
                 break
-        grown, finished = live + ended, best_first(finished + ended)[:width]
+        children, finished = live + ended, best_first(finished + ended)[:width]
 
         if live and len(finished) == width:
             hope = live[0].score / length**length_penalty
@@ -67,7 +67,7 @@ def beam_search(
                 hope = np.inf if (scores > logprobs).any() else hope
             if early_stopping is True or hope <= finished[-1].score:
                 live = []
-        yield Record(asked, logits, grown, live, finished)
+        yield Record(parents, logits, children, live, finished)
 
 
 def running_totals(parents: Sequence[Hypothesis], scores: Array) -> Array:
@@ -75,7 +75,7 @@ def running_totals(parents: Sequence[Hypothesis], scores: Array) -> Array:
     return scores + np.asarray([[h.score] for h in parents], dtype=scores.dtype, like=scores)
 
 
-def children(
+def ranked_children(
     parents: Sequence[Hypothesis], logprobs: Array, totals: Array, stopping: Stopping
 ) -> Iterator[Hypothesis]:
     """Each possible way to extend the parents, in order of the (B, V) totals, made as asked for."""

@@ -35,7 +35,7 @@ def diverse_beam_search(
     def group(step: Step) -> Iterator[Record]:
         search = beam_search(step, prompt, stopping, width, avoid, length_penalty, early_stopping)
         for record in search:
-            picked.extend(h.token for h in record.grown)
+            picked.extend(h.token for h in record.children)
             yield record
 
     latest: dict[int, Record] = {}
@@ -43,9 +43,9 @@ def diverse_beam_search(
         picked.clear()
         latest |= records
         yield Record(
-            asked=[h for record in records.values() for h in record.asked],
+            parents=[h for record in records.values() for h in record.parents],
             logits=np.concatenate([record.logits for record in records.values()]),
-            grown=[h for record in records.values() for h in record.grown],
+            children=[h for record in records.values() for h in record.children],
             live=[h for record in records.values() for h in record.live],
             finished=best_first([h for record in latest.values() for h in record.finished]),
         )

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first, children, running_totals
+from minidecode.decoders.beam import best_first, ranked_children, running_totals
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.step import Array, Step, Tokens, checked, log_softmax
 
@@ -36,7 +36,7 @@ def exact_search(
         for token in stopping.eos:
             if (total := float(totals[0, token])) > to_beat():
                 yield parent.extend(token, float(logprobs[0, token]), stopping, total)
-        for child in children([parent], logprobs, totals, stopping):
+        for child in ranked_children([parent], logprobs, totals, stopping):
             if child.score <= to_beat():
                 return
             if child.token not in stopping.eos:
@@ -45,19 +45,19 @@ def exact_search(
     live = [Hypothesis(prompt)]
     untried: list[Iterator[Hypothesis]] = []  # for each depth, the children still to visit
     for nodes in range(1, budget + 1):
-        asked, live, grown = live, [], []
-        logits = checked(step([asked[0].prefix]))
+        parents, live, children = live, [], []
+        logits = checked(step([parents[0].prefix]))
         logprobs = log_softmax(logits)
-        scores = adjust(logprobs, asked)
+        scores = adjust(logprobs, parents)
         if not scores.max() <= 0:
             raise ValueError(
                 "exact search needs log-probabilities: a setting made one positive or NaN"
             )
-        untried.append(hopefuls(asked[0], logprobs, running_totals(asked, scores)))
+        untried.append(hopefuls(parents[0], logprobs, running_totals(parents, scores)))
 
         while untried and not live:
             if child := next(untried[-1], None):
-                grown.append(child)
+                children.append(child)
                 if child.finish_reason:
                     finished = best_first([*finished, child])[:count]
                 else:
@@ -70,6 +70,6 @@ def exact_search(
             cause = "the settings ban them all" if proved else f"its budget of {budget} ran out"
             raise ValueError(f"exact search found no sequence: {cause}")
         notes = {"nodes": nodes, "proved": proved}
-        yield Record(asked, logits, grown, live if nodes < budget else [], finished, notes)
+        yield Record(parents, logits, children, live if nodes < budget else [], finished, notes)
         if proved:
             return

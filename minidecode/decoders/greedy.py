@@ -22,10 +22,10 @@ def greedy(
 ) -> Iterator[Record]:
     hypothesis = Hypothesis(prompt)
     while not hypothesis.finish_reason:
-        asked = [hypothesis]
+        parents = [hypothesis]
         logits = step([hypothesis.prefix])
-        scores = checked(adjust(logits, asked))
+        scores = checked(adjust(logits, parents))
         token = int(scores.argmax())
         [logprob] = logprobs_of(logits, [token])
         hypothesis = hypothesis.extend(token, logprob, stopping)
-        yield Record.of(asked, logits, [hypothesis])
+        yield Record.of(parents, logits, [hypothesis])

@@ -12,7 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first, children
+from minidecode.decoders.beam import best_first, ranked_children
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.decoders.sampling import Choose, Seed, random_streams
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, shifted
@@ -46,20 +46,22 @@ def stochastic_beam_search(
     finished: list[Hypothesis] = []
     paths = {live[0]: 0.0}  # each live prefix's log-probability under the adjusted model
     while live:
-        asked = live
-        logits = checked(step([h.prefix for h in asked]))
-        totals = log_softmax(checked(adjust(logits, asked)))
-        totals = totals + np.asarray([[paths[h]] for h in asked], like=logits)
-        ceilings = np.asarray([[h.score] for h in asked], like=logits)
+        parents = live
+        logits = checked(step([h.prefix for h in parents]))
+        totals = log_softmax(checked(adjust(logits, parents)))
+        totals = totals + np.asarray([[paths[h]] for h in parents], like=logits)
+        ceilings = np.asarray([[h.score] for h in parents], like=logits)
         noisy = _with_maximum(_with_noise(totals, rng), ceilings)
 
-        grown = list(islice(children(asked, log_softmax(logits), noisy, stopping), width))
-        beam = best_first(finished + grown)[:width]  # the finished keep their places
+        children = list(
+            islice(ranked_children(parents, log_softmax(logits), noisy, stopping), width)
+        )
+        beam = best_first(finished + children)[:width]  # the finished keep their places
         live = [h for h in beam if not h.finish_reason]
         finished = [h for h in beam if h.finish_reason]
-        rows = {parent: row for row, parent in enumerate(asked)}
+        rows = {parent: row for row, parent in enumerate(parents)}
         paths = {h: float(totals[rows[h.parent], h.token]) for h in live if h.parent}
-        yield Record(asked, logits, grown, live, finished)
+        yield Record(parents, logits, children, live, finished)
 
 
 def _with_noise(scores: Array, rng: np.random.Generator) -> Array:

@@ -78,22 +78,24 @@ class Stopping:
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """One step: the model was `asked` about some hypotheses, and their children were `grown`."""
+    """One step: the model scored some hypotheses, the parents, and the decoder extended them."""
 
-    asked: Sequence[Hypothesis]
+    parents: Sequence[Hypothesis]
     logits: Array  # (B, V): what the model answered
-    grown: Sequence[Hypothesis]  # any that is neither live nor finished was dropped
+    children: Sequence[Hypothesis]  # any that is neither live nor finished was dropped
     live: Sequence[Hypothesis]  # what the next step will ask about
     finished: Sequence[Hypothesis]  # the answer so far
     notes: Mapping[str, float] = field(default_factory=dict)
 
     @staticmethod
     def of(
-        asked: Sequence[Hypothesis], logits: Array, grown: Sequence[Hypothesis], **notes: float
+        parents: Sequence[Hypothesis], logits: Array, children: Sequence[Hypothesis], **notes: float
     ) -> Record:
         """The record of a step that drops nothing."""
-        live = [h for h in grown if not h.finish_reason]
-        return Record(asked, logits, grown, live, [h for h in grown if h.finish_reason], notes)
+        live = [h for h in children if not h.finish_reason]
+        return Record(
+            parents, logits, children, live, [h for h in children if h.finish_reason], notes
+        )
 
 
 def answer(decoder: Iterator[Record]) -> Sequence[Hypothesis]:

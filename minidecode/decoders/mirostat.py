@@ -28,10 +28,10 @@ def mirostat(
     """Sample so that the mean surprise settles at `target` bits a token."""
     hypothesis, mu = Hypothesis(prompt), 2 * target
     while not hypothesis.finish_reason:
-        asked = [hypothesis]
+        parents = [hypothesis]
         logits = step([hypothesis.prefix])
-        scores = log_softmax(checked(adjust(logits, asked)))
+        scores = log_softmax(checked(adjust(logits, parents)))
         [token] = choose(softmax(epsilon(scores, 2 ** -max(mu, 0))), [sequence])
         mu -= rate * (-float(scores[0, token]) / math.log(2) - target)
         hypothesis = hypothesis.extend(token, logprobs_of(logits, [token])[0], stopping)
-        yield Record.of(asked, logits, [hypothesis], mu=mu)
+        yield Record.of(parents, logits, [hypothesis], mu=mu)

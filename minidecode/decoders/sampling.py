@@ -62,12 +62,16 @@ def sample(
     """Draw one sample for each number in `sequences`, side by side."""
     samples = dict.fromkeys(sequences, Hypothesis(prompt))
     while rows := [i for i in sequences if not samples[i].finish_reason]:
-        asked = [samples[i] for i in rows]
-        logits = step([h.prefix for h in asked])
-        probs = softmax(checked(adjust(logits, asked)))
+        parents = [samples[i] for i in rows]
+        logits = step([h.prefix for h in parents])
+        probs = softmax(checked(adjust(logits, parents)))
         tokens = choose(probs, rows)
         logprobs = logprobs_of(logits, tokens)
-        grown = [h.extend(t, logprob, stopping) for h, t, logprob in zip(asked, tokens, logprobs)]
-        samples.update(zip(rows, grown))
-        live = [h for h in grown if not h.finish_reason]
-        yield Record(asked, logits, grown, live, [h for h in samples.values() if h.finish_reason])
+        children = [
+            h.extend(t, logprob, stopping) for h, t, logprob in zip(parents, tokens, logprobs)
+        ]
+        samples.update(zip(rows, children))
+        live = [h for h in children if not h.finish_reason]
+        yield Record(
+            parents, logits, children, live, [h for h in samples.values() if h.finish_reason]
+        )

@@ -34,28 +34,28 @@ def speculate(
     adjust: Adjust = unchanged,
     sequence: int = 0,
 ) -> Iterator[Record]:
-    """Each record's `asked` is the hypothesis, then it with one guess, with two, and so on."""
+    """Each record's `parents` are the hypothesis, then it with one guess, with two, and so on."""
 
     def draw(probs: Array) -> int:
         return choose(probs[None], [sequence])[0]
 
     hypothesis, drafted, accepted = Hypothesis(prompt), 0, 0
     while not hypothesis.finish_reason:
-        asked, guesses = [hypothesis], []
+        parents, guesses = [hypothesis], []
         for guess, q in propose(hypothesis, draw):
             guesses.append((guess, q))
-            asked.append(asked[-1].extend(guess, 0.0, stopping))
-            if asked[-1].finish_reason:
-                asked.pop()  # nothing follows it, so there is nothing to ask
+            parents.append(parents[-1].extend(guess, 0.0, stopping))
+            if parents[-1].finish_reason:
+                parents.pop()  # nothing follows it, so there is nothing to ask
                 break
-        logits = step([h.prefix for h in asked])
+        logits = step([h.prefix for h in parents])
 
-        grown = []
+        children = []
         for i, row in enumerate(logits):
             p = softmax(checked(adjust(checked(row)[None], [hypothesis])))[0]
             token = accept_or_redraw(p, *guesses[i], draw) if i < len(guesses) else draw(p)
             hypothesis = hypothesis.extend(token, float(log_softmax(row)[token]), stopping)
-            grown.append(hypothesis)
+            children.append(hypothesis)
             if i == len(guesses) or token != guesses[i][0]:  # a rejected guess is never redrawn
                 break
             accepted += 1
@@ -63,7 +63,7 @@ def speculate(
         drafted += len(guesses)
         rate = accepted / drafted if drafted else 0.0
         notes = {"drafted": drafted, "accepted": accepted, "acceptance_rate": rate}
-        yield replace(Record.of(asked, logits, [hypothesis]), grown=grown, notes=notes)
+        yield replace(Record.of(parents, logits, [hypothesis]), children=children, notes=notes)
 
 
 def accept_or_redraw(p: Array, guess: int, q: Array | None, draw: Draw) -> int:

@@ -53,7 +53,7 @@ def speculative_accept(
             choose,
             lambda hypothesis, draw: zip(guesses, q),
         )
-        return next(records).grown[-1].tokens
+        return next(records).children[-1].tokens
 
     return decoder_distribution(first_round)
 

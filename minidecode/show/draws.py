@@ -45,7 +45,7 @@ class Draws:
         self.progress: dict[Hypothesis, Progress] = {}
 
     def __call__(self, record: Record) -> Iterator[Frame]:
-        for row, hypothesis in enumerate(record.grown):
+        for row, hypothesis in enumerate(record.children):
             assert hypothesis.parent
             progress = self.progress.pop(hypothesis.parent, None) or Progress(next(self.sequences))
             progress.tokens += 1
@@ -125,7 +125,7 @@ class Draws:
             word, verdict = word._replace(accepted=True), f"Guess {row + 1} of {drafted}: accepted"
         elif row < drafted:
             word = word._replace(
-                rejected=[self.labels.token(h.token) for h in record.asked[row + 1 :]]
+                rejected=[self.labels.token(h.token) for h in record.parents[row + 1 :]]
             )
             verdict = f"Guess {row + 1} of {drafted}: rejected {' '.join(word.rejected)}".rstrip()
         else:

@@ -62,16 +62,16 @@ def search_frame(number: int, record: Record, labels: Labels) -> Frame:
         return [labels.tail(h.parent), labels.token(h.token), p, f"{h.logprob:.2f}", score, fate]
 
     fates = dict.fromkeys(record.live, "✓ kept") | dict.fromkeys(record.finished, "■ finished")
-    grown = best_first(record.grown)
-    rows = [row(h, f"{h.score:.2f}", fates.get(h, "✕ dropped")) for h in grown[:MOST_ROWS]]
+    children = best_first(record.children)
+    rows = [row(h, f"{h.score:.2f}", fates.get(h, "✕ dropped")) for h in children[:MOST_ROWS]]
     rows += [row(h, "", "✕ passed over") for h in near_misses(record)]
     columns = ["after", "token", "p", "logprob", "score", ""]
     if all(cells[4] in (cells[3], "") for cells in rows):
         for cells in (columns, *rows):
             del cells[4]
     notes = [f"{name}: {value}" for name, value in record.notes.items()]
-    if len(grown) > MOST_ROWS:
-        notes.append(f"These are the best {MOST_ROWS} of {len(grown)} new hypotheses.")
+    if len(children) > MOST_ROWS:
+        notes.append(f"These are the best {MOST_ROWS} of {len(children)} new hypotheses.")
     heading = f"Step {number}: {len(record.live)} live, {len(record.finished)} finished"
     return Frame(heading, columns, rows, notes)
 
@@ -79,9 +79,11 @@ def search_frame(number: int, record: Record, labels: Labels) -> Frame:
 def near_misses(record: Record) -> list[Hypothesis]:
     """The extensions that were not taken, by the model's own total."""
     misses: list[Hypothesis] = []
-    for parent, logits in zip(record.asked, on_host(record.logits)):  # a row stays in the CPU cache
+    for parent, logits in zip(
+        record.parents, on_host(record.logits)
+    ):  # a row stays in the CPU cache
         logprobs = log_softmax(logits)
-        logprobs[[h.token for h in record.grown if h.parent is parent]] = -np.inf
+        logprobs[[h.token for h in record.children if h.parent is parent]] = -np.inf
         to_beat = misses[-1].logprob if len(misses) == NEAR_MISSES else -np.inf
         for token in largest(logprobs, NEAR_MISSES, to_beat - parent.logprob):
             total = parent.logprob + float(logprobs[token])

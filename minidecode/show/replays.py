@@ -78,11 +78,11 @@ class Replay:
 
     def add(self, record: Record) -> None:
         if self.searches:  # later hypotheses can push a finished one out
-            self.prefixes += len(record.asked)
+            self.prefixes += len(record.parents)
             require_room(self.prefixes)
             self.finished = {}
         self.finished |= dict.fromkeys(record.finished)
-        self.prompt = record.asked[0].prompt
+        self.prompt = record.parents[0].prompt
         self.tree.add(record)
         for frame in self.framer(record):
             self.frames.append(frame)

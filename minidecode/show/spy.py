@@ -38,7 +38,7 @@ class Spy:
         prompt = tuple(same[0] for same in takewhile(lambda ids: len(set(ids)) == 1, columns))
         ends = dict.fromkeys((*prompt, *map(int, tokens)) for tokens in answers)
         known = {prompt: Hypothesis(prompt)}
-        grown: list[Hypothesis] = []
+        children: list[Hypothesis] = []
         rows: dict[Tokens, Array] = {}
 
         def find(prefix: Tokens) -> Hypothesis:
@@ -49,15 +49,17 @@ class Spy:
                 total = known[before].logprob + logprobs_of(row[None], [token])[0]
                 reason = "stop" if whole in ends else None
                 known[whole] = Hypothesis(prompt, known[before], token, total, total, reason)
-                grown.append(known[whole])
+                children.append(known[whole])
             return known[prefix]
 
-        waiting = list(ends)  # an answer appears once the last token has been asked for
+        waiting = list(ends)  # an answer appears once the last token has been parents for
         for call, following in zip(calls, [*calls[1:], []]):
             logits = self.step(call)
             rows = dict(zip(call, logits))
-            asked, live = [find(p) for p in call], [find(p) for p in following]
+            parents, live = [find(p) for p in call], [find(p) for p in following]
             waiting = [end for end in waiting if following and end[:-1] not in rows]
             finished = [find(end) for end in ends if end not in waiting]
-            yield Record(asked, logits, grown, live if following or ends else asked, finished)
-            grown = []
+            yield Record(
+                parents, logits, children, live if following or ends else parents, finished
+            )
+            children = []

@@ -31,10 +31,10 @@ class Tree:
 
     def add(self, record: Record) -> None:
         self.steps += 1
-        for hypothesis in record.grown:
+        for hypothesis in record.children:
             node = self.node(hypothesis)
             node.score, node.finished = hypothesis.score, bool(hypothesis.finish_reason)
-        for hypothesis in record.asked:
+        for hypothesis in record.parents:
             self._count(hypothesis.prompt, self.node(hypothesis))
         for hypothesis in (*record.live, *record.finished):
             self.node(hypothesis).needed = self.steps

@@ -141,7 +141,7 @@ def test_greedy_speculation_is_greedy(target, draft, prompt, most, eos):
 def test_a_perfect_draft_is_always_accepted_and_earns_a_free_token():
     toy = ToyModel()
     records = list(speculate(toy, (), Stopping(12), seeded(0), draft_model(toy, 3)))
-    assert [len(record.grown) for record in records] == [4, 4, 4]
+    assert [len(record.children) for record in records] == [4, 4, 4]
     assert records[-1].notes == {"drafted": 9, "accepted": 9, "acceptance_rate": 1.0}
 
 

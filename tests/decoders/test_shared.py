@@ -65,10 +65,10 @@ def test_the_logprob_is_the_models_own_whatever_the_filters(name, toy):
 def test_records_tell_what_was_asked_and_what_comes_next(name, toy):
     records, announced = list(decode(name, toy)), {PROMPT}
     for record in records:
-        asked = [h.prefix for h in record.asked]
-        assert announced and announced <= set(asked)
-        assert np.array_equal(record.logits, toy(asked))
-        assert not any(h.finish_reason for h in [*record.asked, *record.live])
+        parents = [h.prefix for h in record.parents]
+        assert announced and announced <= set(parents)
+        assert np.array_equal(record.logits, toy(parents))
+        assert not any(h.finish_reason for h in [*record.parents, *record.live])
         announced = {h.prefix for h in record.live}
     assert not announced
 

@@ -63,9 +63,9 @@ def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, chunk, per_ti
 )
 def test_no_token_is_computed_twice(tiny, settings):
     run = tiny.start(["one two", "one three"], max_new_tokens=20, seed=0, **settings)
-    asked = {h.prefix for record in run.records for h in record.asked}
+    parents = {h.prefix for record in run.records for h in record.parents}
     assert run.step.computed == len(
-        {prefix[: i + 1] for prefix in asked for i in range(len(prefix))}
+        {prefix[: i + 1] for prefix in parents for i in range(len(prefix))}
     )
 
 
