@@ -13,7 +13,11 @@ from minidecode.loading.files import Files
 from minidecode.loading.rnn import load_rnn
 from minidecode.loading.template import Template
 from minidecode.loading.tensors import Tensors
-from minidecode.loading.text import read_tokenizer
+from minidecode.loading.tokenizer import (
+    add_listed_tokens,
+    add_nothing_after_a_prompt,
+    read_tokenizer,
+)
 from minidecode.models.rnn.memo import RNN
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
@@ -31,6 +35,7 @@ class Checkpoint:
 
 def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Checkpoint:
     files = Files(name)
+    _refuse_adapter(files)
     files.need("config.json")
     config = Config(files.json("config.json"))
     family = config.choice("model_type", "minidecode-rnn", "gpt2", *llama.DEFAULTS, required=True)
@@ -53,14 +58,32 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
         tokenizer = read_tokenizer(files.need("tokenizer.json"))
         network = build(Tensors(files, to_device))
 
-    def ids(key: str) -> Tokens:
-        """Those in either file: a chat model often lists its end of turn in just one."""
-        both = generation.token_ids(key) + config.token_ids(key)
-        return tuple(token for token in dict.fromkeys(both) if 0 <= token < network.vocab_size)
+    if isinstance(network, RNN):  # it has no other files, so any that lie there are not its own
+        bos, eos = (tuple(config.token_ids(key)) for key in ("bos_token_id", "eos_token_id"))
+        return Checkpoint(files.name, network, tokenizer, bos, eos)
 
+    special_tokens = add_listed_tokens(tokenizer, files)
+    add_nothing_after_a_prompt(tokenizer)
+    template = Template(files, tokenizer, special_tokens)
     generation = Config(files.json("generation_config.json"))
-    bos, eos = ids("bos_token_id")[:1], ids("eos_token_id")
-    template = Template(files, tokenizer)
-    if files.hub:
-        files.hub.remember()
+
+    def ids(role: str, *more: int) -> Tokens:
+        """Those in any file: a chat model often names its end of turn in just one."""
+        found = generation.token_ids(f"{role}_id") + config.token_ids(f"{role}_id")
+        if role in special_tokens:
+            found.append(template.control_tokens[special_tokens[role]])
+        return tuple(i for i in dict.fromkeys([*found, *more]) if 0 <= i < network.vocab_size)
+
+    bos, eos = ids("bos_token")[:1], ids("eos_token", *template.end_of_turn())
     return Checkpoint(files.name, network, tokenizer, bos, eos, template)
+
+
+def _refuse_adapter(files: Files) -> None:
+    """Without its adapter, a fine-tuned checkpoint would run as the model it started from."""
+    if files.find("adapter_config.json"):
+        raise ValueError(
+            f"{files.name} holds a LoRA or other adapter (adapter_config.json), which minidecode "
+            "does not apply. Merge it into its base model with peft's merge_and_unload(), and save "
+            "the model and its tokenizer in a new folder. If the weights are already merged, load "
+            "them from a folder without adapter_config.json"
+        )

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from minidecode.loading.hub import BUNDLED, Hub
+from minidecode.loading.hub import BUNDLED, Hub, repair_advice
 
 _HUB_NAME = r"(?a)(\w[\w.-]*/)?\w[\w.-]*"
 _PACKAGE = Path(__file__).parents[1]
@@ -48,7 +48,7 @@ class Files:
         try:
             return path.read_text(encoding="utf-8-sig") if path else None
         except UnicodeDecodeError as error:
-            raise ValueError(f"{path} is not UTF-8 text") from error
+            raise ValueError(f"{path} is not UTF-8 text{repair_advice(self.need(file))}") from error
 
     def json(self, file: str) -> dict[str, Any]:
         """The object in a JSON file, or an empty one if there is no such file."""
@@ -56,7 +56,8 @@ class Files:
         try:
             content = {} if text is None else json.loads(text)
         except ValueError as error:
-            raise ValueError(f"{path} is not valid JSON: {error}") from error
+            advice = repair_advice(self.need(file))
+            raise ValueError(f"{path} is not valid JSON: {error}{advice}") from error
         if not isinstance(content, dict):
             raise ValueError(f"{path} must hold a JSON object")
         return content

@@ -1,51 +1,51 @@
-"""Download a model's files from the Hugging Face hub, into the cache that its library keeps."""
+"""Download a model's files from the Hugging Face hub, into the cache that its library keeps.
 
+huggingface_hub takes longer to import than the weights take to load. So it is imported only to
+download, and the cache is read here. In the folder of one model:
+
+    refs/main                  the revision that was last downloaded
+    snapshots/REVISION/FILE    a file of that revision
+    .no_exist/REVISION/FILE    an empty marker: that revision has no such file
+"""
+
+import errno
 import json
+import shlex
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 BUNDLED = ("shakespeare", "dialogue", "dialogue-latent")
 
 
 class Hub:
-    """One repository. A note of what a load used lets later loads go without any request.
-
-    huggingface_hub takes longer to import than the weights take to load, so it is imported late.
-    """
+    """One repository. The hub is asked only about a file that the cache knows nothing of."""
 
     def __init__(self, name: str) -> None:
         from huggingface_hub import constants
 
         self.name = name
         self.root = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
-        self.used: set[str] = set()
-        self.failure: Exception | None = None
-        self.noted = self._read_note()
-        if not self.noted:
-            self._ask()
+        self.failure: Exception | None = None  # why the hub could not be asked
+        self.pinned = self._revision_in_note()
+        self.revision = self.pinned or self._cached_revision()
 
     def find(self, file: str) -> Path | None:
-        if file not in self.files:
+        if self.revision:
+            if (path := self.root / "snapshots" / self.revision / file).is_file():
+                return path
+            if self.pinned or (self.root / ".no_exist" / self.revision / file).is_file():
+                return None
+        if self._listing is None:  # offline, perhaps: make do with what is cached
             return None
-        self.used.add(file)
-        path = self.root / "snapshots" / self.revision / file
-        if not path.is_file():
-            from huggingface_hub import hf_hub_download
-
-            try:
-                hf_hub_download(self.name, file, revision=self.revision)
-            except Exception as error:  # its HTTP client, and so the errors, vary by version
-                raise self.explain(error) from error
-        return path
-
-    def remember(self) -> None:
-        if not self.noted and not self.failure:
-            with suppress(OSError):  # a read-only cache costs only a request next time
-                note = {"revision": self.revision, "files": sorted(self.used)}
-                (self.root / "minidecode.json").write_text(json.dumps(note))
-                if not (main := self.root / "refs" / "main").exists():  # for any tool, offline
-                    main.parent.mkdir(exist_ok=True)
-                    main.write_text(self.revision)
+        revision, files = self._listing
+        if file in files:
+            return self._download(file)
+        with suppress(OSError):  # a read-only cache costs only a request next time
+            marker = self.root / ".no_exist" / revision / file
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        return None
 
     def explain(self, error: Exception) -> OSError:
         from huggingface_hub import errors
@@ -54,27 +54,60 @@ class Hub:
             return OSError(f"{self.name} is gated: accept its terms, then run `hf auth login`")
         if isinstance(error, errors.RepositoryNotFoundError):
             return FileNotFoundError(f"no folder or public hub model is named {self.name}")
+        if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
+            return OSError(
+                f"{self.name} cannot be saved in the cache, {self.root.parent} ({error.strerror}). "
+                "Set HF_HUB_CACHE to a folder that you can write to and that has room"
+            )
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         return OSError(
             f"{self.name} is not a folder, and cannot be downloaded from the hub ({cause}). "
             f"These models need no network: {', '.join(BUNDLED)}"
         )
 
-    def _read_note(self) -> bool:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            note = json.loads((self.root / "minidecode.json").read_text())
-            self.revision, self.files = note["revision"], note["files"]
-            return all((self.root / "snapshots" / self.revision / f).is_file() for f in self.files)
-        return False
-
-    def _ask(self) -> None:
-        from huggingface_hub import model_info, try_to_load_from_cache
+    @cached_property
+    def _listing(self) -> tuple[str, set[str]] | None:
+        """The revision and the names of its files, or None if the hub cannot be asked."""
+        from huggingface_hub import model_info
 
         try:
-            info = model_info(self.name, timeout=10)
-            self.revision, self.files = str(info.sha), [f.rfilename for f in info.siblings or ()]
-        except Exception as error:  # offline, perhaps: make do with what another tool has cached
-            if not isinstance(cached := try_to_load_from_cache(self.name, "config.json"), str):
-                raise self.explain(error) from error
-            snapshot, self.failure = Path(cached).parent, error
-            self.revision, self.files = snapshot.name, [path.name for path in snapshot.iterdir()]
+            info = model_info(self.name, revision=self.revision, timeout=10)
+        except Exception as error:  # its HTTP client, and so the errors, vary by version
+            self.failure = error
+            return None
+        return str(info.sha), {file.rfilename for file in info.siblings or ()}
+
+    def _download(self, file: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            # The first download names no revision, so the library takes main and writes refs/main.
+            path = Path(hf_hub_download(self.name, file, revision=self.revision))
+        except Exception as error:
+            raise self.explain(error) from error
+        self.revision = self.revision or self._cached_revision()
+        return path
+
+    def _cached_revision(self) -> str | None:
+        with suppress(OSError):
+            return (self.root / "refs" / "main").read_text().strip() or None
+        return None
+
+    def _revision_in_note(self) -> str | None:
+        """minidecode 0.1 wrote no markers, but a note of the revision and the files it needed."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            note = json.loads((self.root / "minidecode.json").read_text())
+            snapshot = self.root / "snapshots" / note["revision"]
+            if all((snapshot / file).is_file() for file in note["files"]):
+                return str(note["revision"])
+        return None
+
+
+def repair_advice(path: Path) -> str:
+    """What to add to the message about a damaged file, if it lies in the hub's cache."""
+    match path.parts[-4:]:
+        case (folder, "snapshots", revision, file) if folder.startswith("models--"):
+            name = folder.removeprefix("models--").replace("--", "/")
+            command = ["hf", "download", name, file, "--revision", revision, "--force-download"]
+            return f". To fetch it again, run `{shlex.join(command)}`"
+    return ""

@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from minidecode.loading.files import Files
+from minidecode.loading.hub import repair_advice
 from minidecode.step import Array
 
 FORMATS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
@@ -86,16 +87,21 @@ def _widen(stored: Array, target: Array) -> None:
 
 
 def _entries(files: Files) -> dict[str, dict[str, Any]]:
-    index = "model.safetensors.index.json"
-    if files.find("model.safetensors") or not files.find(index):
+    """The tensors in the shards that the index names, or else those in model.safetensors."""
+    index, single = "model.safetensors.index.json", "model.safetensors"
+    if not files.find(index):
         advice = " (a .bin or .pt file is a pickle, which can run code, so it is never loaded)"
-        return header(files.need("model.safetensors", advice))
+        return header(files.need(single, advice))
     if not isinstance(shard_of := files.json(index).get("weight_map"), dict):
         raise ValueError(f"{files.name}: {index} has no weight_map")
     for shard in shard_of.values():
         if not isinstance(shard, str) or Path(shard).name != shard:
             raise ValueError(f"{files.name}: the shard {shard!r} is not a plain file name")
-    headers = {shard: header(files.need(shard)) for shard in sorted(set(shard_of.values()))}
+    shards = sorted(set(shard_of.values()))
+    # Saving one file over a sharded checkpoint deletes the shards, but can leave their index.
+    if not any(map(files.find, shards)) and (path := files.find(single)):
+        return header(path)
+    headers = {shard: header(files.need(shard)) for shard in shards}
     for name, shard in shard_of.items():
         if name not in headers[shard]:
             raise ValueError(f"{files.name}: {shard} lacks {name}, which the index puts there")
@@ -110,7 +116,9 @@ def header(path: Path) -> dict[str, dict[str, Any]]:
         except SafetensorError as error:
             if file.read(32).startswith(b"version https://git-lfs"):
                 raise ValueError(f"{path} is a Git LFS pointer: run `git lfs pull`") from error
-            raise ValueError(f"{path} is cut short, or is not safetensors: {error}") from error
+            raise ValueError(
+                f"{path} is cut short, or is not safetensors: {error}{repair_advice(path)}"
+            ) from error
         listed = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         listed.pop("__metadata__", None)
         return {

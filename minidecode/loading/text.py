@@ -3,23 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from minidecode.step import Tokens
 
 MOST_BYTES = 1_000_000
-
-
-def read_tokenizer(path: Path) -> Tokenizer:
-    try:
-        tokenizer = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
-    except Exception as error:  # the library raises nothing narrower
-        raise ValueError(f"{path} is not a tokenizer: {error}") from error
-    tokenizer.no_truncation()  # both can be stored in the file
-    tokenizer.no_padding()
-    return tokenizer
 
 
 def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:

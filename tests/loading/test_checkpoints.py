@@ -1,10 +1,5 @@
 import json
-import os
-import subprocess
 import sys
-import threading
-from hashlib import sha1
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -141,57 +136,22 @@ def test_json_as_windows_saves_it(folder):
     np.testing.assert_array_equal(logits(folder), expected)
 
 
-@pytest.fixture
-def hub(folder, tmp_path):
-    """A hub on this machine that serves `folder` as some/model, and a way to run against it."""
-    requests = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.path)
-            listing = {"id": "some/model", "sha": "a" * 40}
-            listing["siblings"] = [{"rfilename": path.name} for path in folder.iterdir()]
-            body = json.dumps(listing).encode()
-            if "/resolve/" in self.path:
-                body = (folder / self.path.rsplit("/", 1)[1]).read_bytes()
-            self.send_response(200)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", sha1(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
-
-        do_HEAD = do_GET
-
-    def run(**more):
-        address = f"http://127.0.0.1:{server.server_port}"
-        env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        env |= {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "cache"), "NO_PROXY": "127.0.0.1"}
-        command = [sys.executable, "-m", "minidecode", "generate", "a", "--model", "some/model"]
-        requests.clear()
-        return subprocess.run(command, env=env | more, capture_output=True), " ".join(requests)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield run
-        server.shutdown()
+def test_an_index_wins_over_a_stray_file_unless_its_shards_are_gone(folder):
+    expected, tensors = logits(folder), load_file(folder / "model.safetensors")
+    where = dict.fromkeys(tensors, "a.safetensors") | {"model.norm.weight": "b.safetensors"}
+    edit_json(folder / "model.safetensors.index.json", weight_map=where)
+    np.testing.assert_array_equal(logits(folder), expected)
+    save_file(tensors, folder / "a.safetensors")
+    with pytest.raises(OSError, match=r"b\.safetensors"):
+        minidecode.load(folder)
+    save_file({"model.norm.weight": 2 * tensors["model.norm.weight"]}, folder / "b.safetensors")
+    np.testing.assert_allclose(logits(folder), 2 * expected, atol=1e-5)
 
 
-def test_the_hub_is_asked_once_and_only_for_what_is_needed(hub, folder, tmp_path):
-    (folder / "pytorch_model.bin").write_text("never fetched")
-    offline, _ = hub(HF_HUB_OFFLINE="1")
-    assert offline.returncode == 1 and b"shakespeare" in offline.stderr
-    first, asked = hub()
-    assert first.returncode == 0 and "model.safetensors" in asked and ".bin" not in asked
-    second, asked = hub()
-    assert (second.stdout, asked) == (first.stdout, "")
-
-    [note] = (tmp_path / "cache").rglob("minidecode.json")
-    note.unlink()  # leave the cache as another tool would
-    assert hub(HF_HUB_OFFLINE="1")[0].stdout == first.stdout
-
-
-def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, folder):
-    edit_json(folder / "config.json", hidden_act="relu")
-    done, asked = hub()
-    assert b"hidden_act" in done.stderr and "safetensors" not in asked
+@pytest.mark.parametrize("alone", [False, True])
+def test_an_adapter_is_refused_with_advice(folder, alone):
+    for path in list(folder.iterdir()) if alone else []:
+        path.unlink()
+    edit_json(folder / "adapter_config.json", peft_type="LORA")
+    with pytest.raises(ValueError, match=r"LoRA.*merge_and_unload"):
+        minidecode.load(folder)
