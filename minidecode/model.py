@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from minidecode.decoders.rerank import token_logprobs
+from minidecode.fast.rnn import Memo
 from minidecode.generation.run import Completion, Run
 from minidecode.generation.settings import MOST_SEQUENCES, Settings
 from minidecode.loading import text as texts
@@ -22,7 +23,7 @@ from minidecode.loading.template import Messages
 from minidecode.models import cuda
 from minidecode.models.cache import CHUNK, Cache, Storage
 from minidecode.models.rnn.common import NEWLINE
-from minidecode.models.rnn.memo import RNN
+from minidecode.models.rnn.network import RNN
 from minidecode.step import Step, Tokens, logprobs_of
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -274,7 +275,7 @@ class EncoderDecoder(Model):
         self.has_latent = self.network.latent_token(0) is not None
 
     def step(self, cache: bool = True) -> Step:
-        return self.network.step(cache)
+        return Memo(self.network) if cache else self.network.step(cache=False)
 
     def prefix(self, prompt: Prompt) -> Tokens:
         prefix = super().prefix(prompt)

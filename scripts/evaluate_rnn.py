@@ -123,7 +123,7 @@ def context_table(folder: Path, dialogues: list[list[str]]) -> None:
     for count in range(0 if model.config.reversible else 1, MOST_TURNS + 1):
         pairs = [(join_turns(turns[-count:]) if count else (), reply) for turns, reply in found]
         result = validate(model.config, model.weights, pairs)
-        print(f"| {count} | {math.exp(result.loss):.1f} | {result.divergence:.2f} |")
+        print(f"| {count} | {math.exp(result.loss):.1f} | {result.kl:.2f} |")
     print()
 
 

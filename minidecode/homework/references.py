@@ -59,8 +59,7 @@ def speculative_accept(
 
 
 def gru_step(x: Array, h: Array, *weights: Array) -> Array:
-    names = ["gru.input.weight", "gru.hidden.weight", "gru.input.bias", "gru.hidden.bias"]
-    return gru.gru_step(dict(zip(names, weights)), "gru", x[None], h[None])[0]
+    return gru.gru_step(x, h, *weights)
 
 
 def causal_attention(queries: Array, keys: Array, values: Array) -> Array:

@@ -2,10 +2,10 @@
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from minidecode.homework.ladder import LADDER
 from minidecode.homework.mistakes import Function
 from minidecode.homework.observe import described
 from minidecode.model import EncoderDecoder, Model
-from minidecode.models.rnn import attention, classroom, gru
 from minidecode.step import Array, Step, Tokens
 
 Functions = Mapping[str, Function]
@@ -119,18 +118,8 @@ def _transformer(model: Model, f: Functions) -> tuple[list[str], Step]:
 
 
 def _rnn(model: Model, f: Functions) -> tuple[list[str], Step]:
-    cached = model.step()
+    def cell(x: Array, h: Array, *weights: Array) -> Array:
+        return np.array([f["gru_step"](*row, *weights) for row in zip(x, h)], h.dtype)
 
-    def update(weights: gru.Weights, name: str, from_input: Array, hidden: Array) -> Array:
-        """The library has already multiplied the input, so the exercise's `w` is the identity."""
-        u, bias = weights[f"{name}.hidden.weight"], weights[f"{name}.hidden.bias"]
-        rest = np.eye(len(bias), dtype=bias.dtype), u, 0 * bias, bias
-        return np.array([f["gru_step"](*row, *rest) for row in zip(from_input, hidden)], bias.dtype)
-
-    def step(prefixes: Sequence[Tokens]) -> Array:
-        with ExitStack() as patches:
-            for module in gru, classroom, attention:
-                patches.enter_context(patch.object(module, "gru_update", update))
-            return cached([model.ids(each) for each in prefixes])
-
-    return ["gru_step"], step
+    step = replace(model.network, gru_step=cell).step()
+    return ["gru_step"], lambda prefixes: step([model.ids(each) for each in prefixes])

@@ -18,7 +18,7 @@ from minidecode.loading.tokenizer import (
     add_nothing_after_a_prompt,
     read_tokenizer,
 )
-from minidecode.models.rnn.memo import RNN
+from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
 

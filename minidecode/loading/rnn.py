@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from minidecode.loading.files import Files
 from minidecode.loading.tensors import header
 from minidecode.models.rnn.common import BOM, EOM, NEWLINE, Config
-from minidecode.models.rnn.memo import ARCHITECTURES, RNN
+from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.step import Array
 
 FORMAT_VERSION = 1

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from minidecode.loading.rnn import HEADER
 from minidecode.models.rnn.common import Config
-from minidecode.models.rnn.gru import Weights
+from minidecode.models.rnn.layers import Weights
 from minidecode.training.loop import Progress, Validation
 
 
@@ -50,7 +50,7 @@ def keep_best(
             line = f"step {progress.step}/{progress.steps}: training loss {np.mean(recent):.3f}"
             line += f", validation loss {now.loss:.3f}"
             if config.latent_size:
-                line += f", KL {now.divergence:.2f} a reply"
+                line += f", KL {now.kl:.2f} a reply"
             if now.loss < best.loss:
                 save_checkpoint(folder, config, progress.weights, tokenizer)
                 best, line = now, line + ", saved"

@@ -1,21 +1,29 @@
-"""The training loop: batches of similar length, a gradient step on each, and regular validation."""
+"""The training loop: take a batch of pairs, find the loss's gradient, and step downhill.
+
+A batch's gradient is a noisy but cheap estimate of the whole data's, and many small steps average
+the noise away. That is stochastic gradient descent. The loss on pairs that are held out of training
+shows whether the model is learning a rule or only remembering its examples.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from minidecode.models.rnn.common import EOM, Config, no_dropout
-from minidecode.models.rnn.gru import Weights
-from minidecode.models.rnn.memo import ARCHITECTURES
+from minidecode.fast.gradients import LazySum
+from minidecode.models.rnn.common import EOM, Config
+from minidecode.models.rnn.layers import Layers, Weights
+from minidecode.models.rnn.network import ARCHITECTURES
 from minidecode.step import Array
 from minidecode.training.loss import Pair, dropout_at, losses
 from minidecode.training.optimiser import Optimiser
 from minidecode.training.tape import value_and_gradients
 
-CHECKS, LONGEST_GAP = 10, 1000  # validations in a run, and the most steps between two
+FEWEST_VALIDATIONS, MOST_STEPS_BETWEEN_VALIDATIONS = 10, 1000
 BATCH_TOKENS = 64  # a batch of pairs longer than this has fewer rows, which bounds its memory
 
 
@@ -39,7 +47,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Validation:
     loss: float  # nats per token; for the latent model an upper bound, which includes the KL term
-    divergence: float  # the KL term, in nats per pair
+    kl: float  # the KL term, in nats per pair
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,8 @@ def initial_weights(config: Config, pairs: Sequence[Pair], seed: int) -> dict[st
         inputs = config.width / 4 if name == "embedding" else shape[0]
         deviation = inputs**-0.5 if len(shape) == 2 else 0.0
         weights[name] = random.normal(0, deviation, shape).astype(np.float32)
-    tokens = [token for _, target in pairs for token in (*target, EOM)]
-    counts = np.bincount(tokens, minlength=config.vocab_size) + 0.1
+    seen = Counter(chain.from_iterable((*target, EOM) for _, target in pairs))
+    counts = np.array([seen[token] + 0.1 for token in range(config.vocab_size)])
     weights["output_bias"] += np.log(counts / counts.mean())
     return weights
 
@@ -70,6 +78,7 @@ def initial_weights(config: Config, pairs: Sequence[Pair], seed: int) -> dict[st
 def batches(pairs: Sequence[Pair], size: int, random: np.random.Generator) -> list[list[Pair]]:
     """The pairs in random batches of similar lengths, so that little work goes on padding."""
     shuffled = [pairs[index] for index in random.permutation(len(pairs))]
+    # Targets within about a quarter of each other in length count as equally long.
     shuffled.sort(key=lambda pair: (round(4 * math.log(len(pair[1]) + 1)), len(pair[0])))
     groups: list[list[Pair]] = [[]]
     longest = BATCH_TOKENS
@@ -84,9 +93,9 @@ def batches(pairs: Sequence[Pair], size: int, random: np.random.Generator) -> li
 
 def validate(config: Config, weights: Weights, pairs: Sequence[Pair]) -> Validation:
     random = np.random.default_rng(0)
-    parts = [losses(config, weights, b, no_dropout, random) for b in batches(pairs, 64, random)]
-    surprise, _, divergence, tokens = (float(sum(part)) for part in zip(*parts, strict=True))
-    return Validation((surprise + divergence) / tokens, divergence / len(pairs))
+    parts = [losses(config, Layers(weights), batch, random) for batch in batches(pairs, 64, random)]
+    cross_entropy, _, kl, tokens = (float(sum(part)) for part in zip(*parts, strict=True))
+    return Validation((cross_entropy + kl) / tokens, kl / len(pairs))
 
 
 def train(
@@ -102,28 +111,27 @@ def train(
     optimiser = Optimiser(weights, recipe.weight_decay)
     schedule = [batch for pairs in epochs for batch in batches(pairs, recipe.batch_size, random)]
     steps = len(schedule)
-    checks = max(CHECKS, math.ceil(steps / LONGEST_GAP))
-    # Dividing by the batch's own size would give the tokens of short targets more say.
-    usual_tokens = sum(len(target) + 1 for batch in schedule for _, target in batch) / steps
+    validations = max(FEWEST_VALIDATIONS, math.ceil(steps / MOST_STEPS_BETWEEN_VALIDATIONS))
+    # Dividing by each batch's own size would give the tokens of short targets more weight.
+    mean_tokens = sum(len(target) + 1 for batch in schedule for _, target in batch) / steps
 
-    loss = math.nan  # of the latest batch, per token
+    loss = math.nan  # the latest batch's cross-entropy per token
 
     def objective(batch: list[Pair], weights: Weights) -> Array:
         nonlocal loss
-        surprise, spread, divergence, tokens = losses(config, weights, batch, dropout, random)
-        loss = float(surprise.data) / tokens
-        total = surprise
-        if recipe.label_smoothing:
-            total = total + recipe.label_smoothing * spread
-        if config.latent_size:
-            total = total + np.maximum(divergence, recipe.free_nats * len(batch))
-        return total / usual_tokens
+        parts = losses(config, Layers(weights, dropout), batch, random, recipe.label_smoothing)
+        loss = float(parts.cross_entropy.data) / parts.tokens
+        kl = np.maximum(parts.kl, recipe.free_nats * len(batch)) if config.latent_size else 0.0
+        return (parts.cross_entropy + parts.smoothing + kl) / mean_tokens
 
     for step, batch in enumerate(schedule, start=1):
-        _, gradients = value_and_gradients(partial(objective, batch), weights)
-        # Warm up, hold, then cool down to a tenth over the last 60% of the run.
-        pace = min(step / 30, 1.0, 0.1 + 1.5 * (1 - step / steps))
-        optimiser.update(gradients, recipe.learning_rate * pace)
-        due = step * checks // steps > (step - 1) * checks // steps
+        _, gradients = value_and_gradients(partial(objective, batch), weights, LazySum)
+        optimiser.update(gradients, recipe.learning_rate * share_of_learning_rate(step, steps))
+        due = step * validations // steps > (step - 1) * validations // steps
         validation = validate(config, optimiser.average, held_out) if due else None
         yield Progress(step, steps, loss, optimiser.average, validation)
+
+
+def share_of_learning_rate(step: int, steps: int) -> float:
+    """Warm up for 30 steps, hold, then cool down to a tenth over the last 60% of the run."""
+    return min(step / 30, 1.0, 0.1 + 1.5 * (1 - step / steps))

@@ -1,14 +1,18 @@
 """From gradients to better weights: Muon for the layers' matrices, and Adam for the rest.
 
-Both keep a running mean of the gradient. Adam (Kingma and Ba 2015) then evens out its entries, by
-dividing each by its own running size. Muon (Jordan et al. 2024) evens out its singular values.
+    weight -= learning rate * direction
+
+Both base the direction on a running mean of the gradient, which smooths out the batches' noise.
+Some weights get far larger gradients than others, so that no one learning rate would suit them all.
+Adam (Kingma and Ba 2015) evens them out by dividing each entry by its own root mean square. Muon
+(Jordan et al. 2024) evens out a matrix's singular values instead.
 """
 
 import numpy as np
 
 from minidecode.step import Array
 
-MOMENTUM, SIZE_MOMENTUM = 0.9, 0.99
+MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
 MUON_SCALE = 0.15  # the root mean square of a Muon step: near Adam's, so one rate suits both
 
 
@@ -39,23 +43,21 @@ class Optimiser:
             raise ValueError(
                 "training diverged (a gradient is not finite): lower the learning rate"
             )
+        clip = 1 / max(norm, 1.0)  # so that one odd batch cannot undo the rest
         for name, weight in self.weights.items():
-            gradient = gradients[name] * (
-                1 / max(norm, 1.0)
-            )  # one odd batch must not undo the rest
             if weight.ndim == 2:
                 weight *= 1 - learning_rate * self.weight_decay
-            weight -= learning_rate * self.direction(name, gradient)
+            weight -= learning_rate * self.direction(name, clip * gradients[name])
             # The average spans roughly the last tenth of the steps so far.
             self.average[name] += (weight - self.average[name]) * (10 / (self.steps + 9))
 
     def direction(self, name: str, gradient: Array) -> Array:
         mean, square = self.mean[name], self.square[name]
         mean += (1 - MOMENTUM) * (gradient - mean)
-        if name.endswith(".weight"):
+        if name.endswith(".weight"):  # Muon
             ahead = mean + (1 - MOMENTUM) * (gradient - mean)  # Nesterov's momentum
             return orthogonalise(ahead) * (MUON_SCALE * max(gradient.shape) ** 0.5)
-        square += (1 - SIZE_MOMENTUM) * (gradient * gradient - square)
+        square += (1 - SQUARE_MOMENTUM) * (gradient * gradient - square)  # Adam
         # Both averages start at zero, which makes them too small at first.
-        correction = (1 - SIZE_MOMENTUM**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
+        correction = (1 - SQUARE_MOMENTUM**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
         return correction * mean / (np.sqrt(square) + 1e-9)

@@ -1,8 +1,14 @@
-"""Reverse-mode differentiation of ordinary NumPy code.
+"""Backpropagation: the gradient of a loss with respect to every weight, in one backward pass.
 
-A `Value` wraps an array. NumPy hands it every operation that it takes part in; it computes the
-result, and notes on a tape how to pass a gradient back to the operands. Playing the tape backwards
-is then the chain rule. Only the operations that the models use are here.
+By the chain rule, a value's gradient is a sum over the results y that were computed from it:
+
+    d loss / d x  =  sum over y of  (d loss / d y) * (d y / d x)
+
+A `Value` wraps an array. Each operation on it computes its result as usual, and records on a tape
+how to pass the result's gradient back to the operands. Whatever used a value comes later on the
+tape, so when the tape is played backwards, each gradient is complete by the time that it is needed.
+
+Rumelhart et al. 1986, "Learning representations by back-propagating errors".
 
 >>> loss, slopes = value_and_gradients(lambda w: (w["x"] * w["x"]).sum(), {"x": np.array([1., 3.])})
 >>> loss, slopes["x"].tolist()
@@ -11,7 +17,7 @@ is then the chain rule. Only the operations that the models use are here.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +25,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minidecode.step import Array
 
-# For each operand: its gradient, from the result's gradient g, the result y and the operands.
+# For y = operation(a, b), and y's gradient g: the gradient of a, and that of b.
 RULES: dict[np.ufunc, tuple[Callable[..., Array], ...]] = {
     np.add: (lambda g, y, a, b: g, lambda g, y, a, b: g),
     np.subtract: (lambda g, y, a, b: g, lambda g, y, a, b: -g),
@@ -33,167 +39,163 @@ RULES: dict[np.ufunc, tuple[Callable[..., Array], ...]] = {
 }
 
 
+class PlainSum:
+    """A gradient, added up term by term. `minidecode.fast.gradients` has a cheaper one."""
+
+    def __init__(self, like: Array) -> None:
+        self.sum = np.zeros_like(like)
+
+    def add(self, term: Array) -> None:
+        self.sum += term
+
+    def add_at(self, index: Any, term: Array) -> None:
+        np.add.at(self.sum, index, term)
+
+    def add_product(self, inputs: Array, gradient: Array) -> None:
+        self.sum += inputs.swapaxes(-1, -2) @ gradient
+
+    def total(self) -> Array:
+        return self.sum
+
+
 def value_and_gradients(
-    function: Callable[[Mapping[str, Any]], Any], weights: Mapping[str, Array]
+    function: Callable[[Mapping[str, Any]], Any],
+    weights: Mapping[str, Array],
+    new_sum: Callable[[Array], Any] = PlainSum,
 ) -> tuple[float, dict[str, Array]]:
     """The number `function(weights)`, and its gradient with respect to each weight."""
-    tape: list[Value] = []
-    leaves = {name: Value(array, tape, lambda _: None) for name, array in weights.items()}
-    result = function(leaves)
-    result.receive(np.ones_like(result.data))
-    while tape:
-        value = tape.pop()  # whatever used it came later, so its gradient is complete
-        if value.gradient is not None or value.products:
-            value.pass_back(value.total())
-    return float(result.data), {name: leaf.total() for name, leaf in leaves.items()}
+    tape = Tape(new_sum)
+    inputs = {name: Value(array, tape) for name, array in weights.items()}
+    loss = function(inputs)
+    loss.gradient.add(np.ones_like(loss.data))  # d loss / d loss = 1
+    while tape.entries:
+        result, pass_back = tape.entries.pop()
+        pass_back(result.gradient.total())
+    return float(loss.data), {name: value.gradient.total() for name, value in inputs.items()}
+
+
+class Tape:
+    """Every result so far, in order, each with the function that passes its gradient back."""
+
+    def __init__(self, new_sum: Callable[[Array], PlainSum]) -> None:
+        self.new_sum = new_sum
+        self.entries: list[tuple[Value, Callable[[Array], None]]] = []
+
+    def record(self, data: Array, pass_back: Callable[[Array], None]) -> Value:
+        result = Value(data, self)
+        self.entries.append((result, pass_back))
+        return result
 
 
 class Value(NDArrayOperatorsMixin):
-    """An array that remembers how it was computed."""
+    """An array with a gradient. It has only the operations that the models use."""
 
-    def __init__(self, data: Array, tape: list[Value], pass_back: Callable[[Array], None]) -> None:
-        self.data, self.tape, self.pass_back = data, tape, pass_back
-        self.shape, self.ndim = data.shape, data.ndim
-        self.gradient: Array | None = None
-        self.shared = False  # whether another value may hold the same gradient array
-        self.products: list[tuple[Array, Array]] = []  # see `matmul`
-        tape.append(self)
-
-    def receive(self, gradient: Array) -> None:
-        """Add to the gradient."""
-        self.shared = self.gradient is None
-        self.gradient = gradient if self.gradient is None else self.gradient + gradient
-
-    def receive_at(self, index: Any, gradient: Array) -> None:
-        """Add to a part of the gradient, in place: T slices then cost one array, not T."""
-        if self.gradient is None:
-            self.gradient = np.zeros(self.shape, self.data.dtype)
-        elif self.shared:
-            self.gradient, self.shared = self.gradient.copy(), False
-        self.gradient[index] += gradient
-
-    def total(self) -> Array:
-        """The whole gradient, with the products that `matmul` put off."""
-        if self.products:
-            inputs, gradients = (join_rows(part) for part in zip(*self.products, strict=True))
-            self.products = []
-            self.receive(inputs.swapaxes(-1, -2) @ gradients)
-        return np.zeros_like(self.data) if self.gradient is None else self.gradient
+    def __init__(self, data: Array, tape: Tape) -> None:
+        self.data, self.shape, self.tape = data, data.shape, tape
+        self.gradient = tape.new_sum(data)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy calls this for `+`, `*`, `@`, `np.exp` and the like."""
         if method != "__call__" or options or not (ufunc in RULES or ufunc is np.matmul):
             return NotImplemented
         if ufunc is np.matmul:
             return matmul(self.tape, *operands)
-        arrays = [plain(operand) for operand in operands]
-        result = ufunc(*arrays)
+        arrays = [data_of(operand) for operand in operands]
+        y = ufunc(*arrays)
 
-        def pass_back(gradient: Array) -> None:
+        def pass_back(g: Array) -> None:
             for operand, rule in zip(operands, RULES[ufunc], strict=True):
                 if isinstance(operand, Value):
-                    operand.receive(unbroadcast(rule(gradient, result, *arrays), operand.shape))
+                    operand.gradient.add(unbroadcast(rule(g, y, *arrays), operand.shape))
 
-        return Value(result, self.tape, pass_back)
+        return self.tape.record(y, pass_back)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        """NumPy calls this for its other functions."""
         if function is np.concatenate:
             return concatenate(self.tape, *arguments, **options)
         if function is np.stack:
             return stack(self.tape, *arguments, **options)
+        if function is np.zeros:  # with `like=`: a constant
+            return np.zeros(*arguments, **options)
         return NotImplemented
 
     def __getitem__(self, index: Any) -> Value:
-        """Slices, a mask, or an array of row numbers. Only in the last may an element repeat."""
+        return self.tape.record(self.data[index], lambda g: self.gradient.add_at(index, g))
 
-        def pass_back(gradient: Array) -> None:
-            if isinstance(index, np.ndarray) and index.dtype != bool:
-                self.receive_at(*sum_by_row(index, gradient))
-            else:
-                self.receive_at(index, gradient)
+    def __len__(self) -> int:
+        return len(self.data)
 
-        return Value(self.data[index], self.tape, pass_back)
+    def __iter__(self) -> Iterator[Value]:
+        return (self[index] for index in range(len(self)))
 
     def reshape(self, *shape: int) -> Value:
-        result = self.data.reshape(shape)
-        return Value(result, self.tape, lambda g: self.receive(g.reshape(self.shape)))
+        y = self.data.reshape(shape)
+        return self.tape.record(y, lambda g: self.gradient.add(g.reshape(self.shape)))
 
     def swapaxes(self, first: int, second: int) -> Value:
-        result = self.data.swapaxes(first, second)
-        return Value(result, self.tape, lambda g: self.receive(g.swapaxes(first, second)))
+        y = self.data.swapaxes(first, second)
+        return self.tape.record(y, lambda g: self.gradient.add(g.swapaxes(first, second)))
 
     @property
     def T(self) -> Value:
         return self.swapaxes(0, 1)
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Value:
-        kept = self.data.sum(axis=axis, keepdims=True)
+        y = self.data.sum(axis=axis, keepdims=True)
 
-        def pass_back(gradient: Array) -> None:
-            self.receive(np.broadcast_to(gradient.reshape(kept.shape), self.shape))
+        def pass_back(g: Array) -> None:  # each term of a sum gets the sum's gradient
+            self.gradient.add(np.broadcast_to(g.reshape(y.shape), self.shape))
 
-        return Value(kept if keepdims else kept.squeeze(axis), self.tape, pass_back)
+        return self.tape.record(y if keepdims else y.squeeze(axis), pass_back)
 
     def max(self, axis: int, keepdims: bool = False) -> Array:
-        """A constant, with no gradient: it is for steadying a softmax, where it cancels."""
+        """A constant, with no gradient. It is subtracted before a softmax, where it cancels."""
         return self.data.max(axis=axis, keepdims=keepdims)
 
 
-def plain(x: Any) -> Any:
-    """The array behind a value; anything else as it is."""
-    return x.data if isinstance(x, Value) else x
+def matmul(tape: Tape, left: Any, right: Any) -> Value:
+    """For y = a @ b, the gradient of a is g @ b^T, and that of b is a^T @ g."""
+    a, b = data_of(left), data_of(right)
+    if b.ndim == 2:  # one matrix serves all of a's rows, however they are arranged
+        a = a.reshape(-1, a.shape[-1])
+    y = a @ b
 
-
-def matmul(tape: list[Value], left: Any, right: Any) -> Value:
-    """`left @ right`, where `right` is one matrix or has the same leading axes as `left`.
-
-    A recurrence multiplies by the same `right` at every step. The gradient of that matrix is
-    sum_t left_t^T g_t, which is far cheaper as one product of the stacked rows, so it is put off.
-    """
-    a, b = plain(left), plain(right)
-    rows = a.reshape(-1, a.shape[-1]) if b.ndim == 2 else a
-    product = rows @ b
-
-    def pass_back(gradient: Array) -> None:
-        gradient = gradient.reshape(product.shape)
+    def pass_back(g: Array) -> None:
+        g = g.reshape(y.shape)
         if isinstance(left, Value):
-            left.receive((gradient @ b.swapaxes(-1, -2)).reshape(a.shape))
+            left.gradient.add((g @ b.swapaxes(-1, -2)).reshape(left.shape))
         if isinstance(right, Value):
-            right.products.append((rows, gradient))
+            right.gradient.add_product(a, g)
 
-    return Value(product.reshape(*a.shape[:-1], -1), tape, pass_back)
+    return tape.record(y.reshape(*left.shape[:-1], -1), pass_back)
 
 
-def concatenate(tape: list[Value], parts: Sequence[Any], axis: int = 0) -> Value:
-    def pass_back(gradient: Array) -> None:
+def concatenate(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
+    """Each part gets its own slice of the gradient."""
+
+    def pass_back(g: Array) -> None:
         ends = np.cumsum([part.shape[axis] for part in parts])
-        for part, share in zip(parts, np.split(gradient, ends[:-1], axis), strict=True):
+        for part, share in zip(parts, np.split(g, ends[:-1], axis), strict=True):
             if isinstance(part, Value):
-                part.receive(share)
+                part.gradient.add(share)
 
-    return Value(np.concatenate([plain(part) for part in parts], axis), tape, pass_back)
+    return tape.record(np.concatenate([data_of(part) for part in parts], axis), pass_back)
 
 
-def stack(tape: list[Value], parts: Sequence[Any], axis: int = 0) -> Value:
-    shape = np.expand_dims(plain(parts[0]), axis).shape
+def stack(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
+    shape = np.expand_dims(data_of(parts[0]), axis).shape
     return concatenate(tape, [part.reshape(*shape) for part in parts], axis)
 
 
-def join_rows(parts: Sequence[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-2)
+def data_of(x: Any) -> Any:
+    return x.data if isinstance(x, Value) else x
 
 
 def unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
-    """Sum a gradient over the axes along which an operand of this shape was repeated."""
+    """Sum a gradient over the axes along which NumPy repeated an operand of this shape."""
     if gradient.shape == shape:
         return gradient
     padded = (1,) * (gradient.ndim - len(shape)) + shape
     repeated = tuple(axis for axis, size in enumerate(padded) if size == 1)
     return gradient.sum(axis=repeated).reshape(shape)
-
-
-def sum_by_row(rows: Array, gradient: Array) -> tuple[Array, Array]:
-    """The distinct rows, and each one's summed gradient. Sorting beats `np.add.at` severalfold."""
-    order = np.argsort(rows, axis=None)
-    distinct, starts = np.unique(rows.ravel()[order], return_index=True)
-    flat = gradient.reshape(rows.size, *gradient.shape[rows.ndim :])
-    return distinct, np.add.reduceat(flat[order], starts)

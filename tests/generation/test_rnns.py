@@ -8,7 +8,7 @@ import pytest
 from minidecode.loading.checkpoint import Checkpoint
 from minidecode.model import EncoderDecoder
 from minidecode.models.rnn.common import BOM, EOM, Config
-from minidecode.models.rnn.memo import ARCHITECTURES, RNN
+from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.testing import (
     Stopping,
     assert_independent,

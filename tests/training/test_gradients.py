@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from minidecode.fast.gradients import LazySum
 from minidecode.models.rnn.common import NEWLINE, Config
-from minidecode.models.rnn.memo import ARCHITECTURES
+from minidecode.models.rnn.layers import Layers
+from minidecode.models.rnn.network import ARCHITECTURES
 from minidecode.training.loss import dropout_at, losses
 from minidecode.training.tape import value_and_gradients
 
@@ -14,8 +16,10 @@ PAIRS = [((5, 6, NEWLINE, 7, 5), (5, 8, 5)), ((), (9,)), ((8, 8), ()), ((6,), (7
 def assert_gradients_match(function, weights):
     value, gradients = value_and_gradients(function, weights)
     assert value == pytest.approx(function(weights))
+    _, lazy = value_and_gradients(function, weights, LazySum)
     random = np.random.default_rng(1)
     for name, array in weights.items():
+        np.testing.assert_allclose(lazy[name], gradients[name], atol=1e-12)
         for _ in range(2):
             nudge = 1e-6 * random.normal(size=array.shape)
             rise = function(weights | {name: array + nudge}) - function(
@@ -33,10 +37,8 @@ def test_every_weight_of_every_model(architecture):
 
     def objective(weights):
         random = np.random.default_rng(0)
-        surprise, spread, divergence, _ = losses(
-            config, weights, PAIRS, dropout_at(0.2, random), random
-        )
-        return surprise + 0.1 * spread + divergence
+        parts = losses(config, Layers(weights, dropout_at(0.2, random)), PAIRS, random, 0.1)
+        return parts.cross_entropy + parts.smoothing + parts.kl
 
     assert_gradients_match(objective, weights)
     assert all(g.any() for g in value_and_gradients(objective, weights)[1].values())

@@ -1,44 +1,48 @@
-"""Model 1: the encoder's final state starts the decoder (Sutskever et al. 2014).
+"""The classroom encoder-decoder: one GRU reads the source, and a second writes the output.
 
-    h_0      = the last state of a GRU that has read the source
-    h_t      = GRU(E[y_t], h_{t-1}),  where y_1 is the begin-of-message token
-    logits_t = h_t E^T + b
+    encoder:   h = GRU(E[x], h)  for each source token x, starting from h = 0
+    decoder:   h = GRU(E[y], h)  for each output token y so far, starting from the encoder's last h
+    logits   = h E^T + b
 
-One embedding E reads the source, reads the output and, transposed, scores the next token.
+The encoder's last state is all that the decoder knows of the source, so training forces it to hold
+whatever helps to predict the output. The first y is the begin-of-message token. One embedding E
+reads the source, reads the output and, transposed, scores the next token.
+
+Sutskever et al. 2014, "Sequence to Sequence Learning with Neural Networks".
 """
 
-from minidecode.models.rnn.common import PAD, Config, Dropout, Prediction, State
-from minidecode.models.rnn.gru import Shapes, Weights, gru_shapes, gru_update, linear, run_gru
+from minidecode.models.rnn.common import PAD, Config, Memory, Prediction, State
+from minidecode.models.rnn.layers import Layers, Shapes, gru_shapes
 from minidecode.step import Array
 
 
-def shapes(config: Config) -> Shapes:
-    width = config.width
-    return {
-        "embedding": (config.vocab_size, width),
-        "output_bias": (config.vocab_size,),
-        **gru_shapes("encoder", width, width),
-        **gru_shapes("decoder", width, width),
-    }
+def encode(layers: Layers, source: Array) -> tuple[Memory, State]:
+    w, u, w_bias, u_bias = layers.gru_weights("encoder")
+    h = layers.zeros(source.shape[1], len(u))
+    for x, is_token in zip(layers.embed(source), source != PAD, strict=True):
+        h = layers.gru_step(x, h, w, u, w_bias, u_bias)
+        h = h * is_token[:, None]  # padding comes before a short source, and leaves h at 0
+    return {}, {"hidden": h}
 
 
-def encode(weights: Weights, source: Array, dropout: Dropout) -> tuple[State, State]:
-    words = dropout(weights["embedding"][source])
-    return {}, {"hidden": run_gru(weights, "encoder", words, source != PAD)[-1]}
-
-
-def decode(
-    weights: Weights, memory: State, state: State, tokens: Array, dropout: Dropout
-) -> list[State]:
-    from_words = linear(weights, "decoder.input", dropout(weights["embedding"][tokens]))
-    if "reminder" in memory:  # model 3 repeats its plan to the decoder at every step
-        from_words = from_words + memory["reminder"]
-    hidden, states = state["hidden"], []
-    for t in range(len(tokens)):
-        hidden = gru_update(weights, "decoder", from_words[t], hidden)
-        states.append({"hidden": hidden})
+def decode(layers: Layers, memory: Memory, state: State, tokens: Array) -> list[State]:
+    w, u, w_bias, u_bias = layers.gru_weights("decoder")
+    h, states = state["hidden"], []
+    for y in layers.embed(tokens):
+        h = layers.gru_step(y, h, w, u, w_bias, u_bias)
+        states.append({"hidden": h})
     return states
 
 
-def predict(weights: Weights, state: State, dropout: Dropout) -> Prediction:
-    return Prediction(dropout(state["hidden"]) @ weights["embedding"].T + weights["output_bias"])
+def predict(layers: Layers, state: State) -> Prediction:
+    h = layers.dropout(state["hidden"])
+    return Prediction(logits=h @ layers.weights["embedding"].T + layers.weights["output_bias"])
+
+
+def shapes(config: Config) -> Shapes:
+    return {
+        "embedding": (config.vocab_size, config.width),
+        "output_bias": (config.vocab_size,),
+        **gru_shapes("encoder", config.width),
+        **gru_shapes("decoder", config.width),
+    }

@@ -1,22 +1,19 @@
 """What the three models share: the reserved tokens, the layout of a batch, and their interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from minidecode.models.rnn.gru import Shapes, Weights
+from minidecode.models.rnn.layers import Layers, Shapes
 from minidecode.step import Array, Tokens
 
 PAD, BOM, EOM, REVERSE, NEWLINE = range(5)  # BOM and EOM: begin and end of message
 
-State = dict[str, Array]  # each array is (B, any), or (B, S, any) if it has a row per position
-Dropout = Callable[[Array], Array]
-
-
-def no_dropout(x: Array) -> Array:
-    return x
+# Named arrays, each with B rows.
+Memory = dict[str, Array]  # what the encoder leaves for the decoder to consult at every step
+State = dict[str, Array]  # what the decoder updates at every step
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,8 @@ class Config:
 
 
 class Prediction(NamedTuple):
-    """The next token: a copy of a source position, or else a draw from softmax(logits)."""
-
     logits: Array  # (B, V)
-    copy: Array | None = None  # (B, S): the probability of copying each position
+    copy_gate: Array | None = None  # (B, 1): the chance of copying from the source instead
 
 
 class Architecture(Protocol):
@@ -44,16 +39,14 @@ class Architecture(Protocol):
     def shapes(self, config: Config) -> Shapes:
         """The name and shape of every weight."""
 
-    def encode(self, weights: Weights, source: Array, dropout: Dropout) -> tuple[State, State]:
-        """From tokens (S, B): what the decoder may consult throughout, and its first state."""
+    def encode(self, layers: Layers, source: Array) -> tuple[Memory, State]:
+        """Read the source's tokens (S, B), and return the decoder's memory and first state."""
 
-    def decode(
-        self, weights: Weights, memory: State, state: State, tokens: Array, dropout: Dropout
-    ) -> list[State]:
+    def decode(self, layers: Layers, memory: Memory, state: State, tokens: Array) -> list[State]:
         """The decoder's state after each of `tokens` (T, B)."""
 
-    def predict(self, weights: Weights, state: State, dropout: Dropout) -> Prediction:
-        """What follows a state."""
+    def predict(self, layers: Layers, state: State) -> Prediction:
+        """Score the token that follows a state."""
 
 
 def source_batch(sources: Sequence[Tokens]) -> Array:

@@ -1,21 +1,35 @@
-"""The gated recurrent unit (Cho et al. 2014), in the form that PyTorch uses.
+"""The gated recurrent unit, or GRU: a vector h that sums up a sequence, one input at a time.
 
-    reset     = sigmoid(x W_r + h U_r)
-    keep      = sigmoid(x W_k + h U_k)
-    candidate = tanh(x W_c + reset * (h U_c))
-    h'        = keep * h + (1 - keep) * candidate
+A plain RNN rewrites all of its state at each step, so early inputs fade, and so do their gradients.
+A GRU proposes a new state, the candidate, and a gate chooses for each number how much of the old
+one to keep. While that gate is near 1, a memory and its gradient pass through unchanged.
 
-Each product has a bias. The three W stand side by side in one matrix, and so do the three U.
+Cho et al. 2014, "Learning Phrase Representations using RNN Encoder-Decoder for Statistical Machine
+Translation". As in PyTorch, the reset gate acts after the product with h. Papers call `keep` the
+update gate.
 """
-
-from collections.abc import Mapping
 
 import numpy as np
 
 from minidecode.step import Array
 
-Weights = Mapping[str, Array]
-Shapes = dict[str, tuple[int, ...]]
+
+def gru_step(x: Array, h: Array, w: Array, u: Array, w_bias: Array, u_bias: Array) -> Array:
+    """The next hidden state (B, W), from an input x (B, D) and the last hidden state h (B, W).
+
+    w (D, 3W) and u (W, 3W) each hold three matrices side by side: one for each gate, and one for
+    the candidate. With all weights zero, the gates are 1/2 and the candidate is 0:
+
+    >>> zeros = np.zeros((1, 3))
+    >>> gru_step(np.array([[1.0]]), np.array([[0.8]]), zeros, zeros, zeros[0], zeros[0])
+    array([[0.4]])
+    """
+    x_reset, x_keep, x_candidate = thirds(x @ w + w_bias)
+    h_reset, h_keep, h_candidate = thirds(h @ u + u_bias)
+    reset = sigmoid(x_reset + h_reset)
+    keep = sigmoid(x_keep + h_keep)
+    candidate = np.tanh(x_candidate + reset * h_candidate)
+    return keep * h + (1 - keep) * candidate
 
 
 def sigmoid(x: Array) -> Array:
@@ -23,45 +37,6 @@ def sigmoid(x: Array) -> Array:
     return 0.5 * np.tanh(0.5 * x) + 0.5
 
 
-def linear(weights: Weights, name: str, x: Array) -> Array:
-    return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-
-def gru_step(weights: Weights, name: str, x: Array, hidden: Array) -> Array:
-    """The next hidden state (B, W), from an input (B, any) and the last hidden state (B, W)."""
-    return gru_update(weights, name, linear(weights, f"{name}.input", x), hidden)
-
-
-def gru_update(weights: Weights, name: str, from_input: Array, hidden: Array) -> Array:
-    """`gru_step`, given the input's three products (B, 3W)."""
-    width = hidden.shape[-1]
-    from_hidden = linear(weights, f"{name}.hidden", hidden)
-    gates = sigmoid(from_input[..., : 2 * width] + from_hidden[..., : 2 * width])
-    reset, keep = gates[..., :width], gates[..., width:]
-    candidate = np.tanh(from_input[..., 2 * width :] + reset * from_hidden[..., 2 * width :])
-    return candidate + keep * (hidden - candidate)
-
-
-def run_gru(weights: Weights, name: str, inputs: Array, carry: Array) -> list[Array]:
-    """The state after each of `inputs` (S, B, any). It restarts from zero after a false `carry`.
-
-    Sources are padded on the left, with `carry` (S, B) false there, so the last state is always a
-    real one. The inputs' products do not wait on the state: one large product does them all.
-    """
-    from_inputs = linear(weights, f"{name}.input", inputs)
-    steps, rows, gates = from_inputs.shape
-    hidden = np.zeros((rows, gates // 3), dtype=np.float32, like=carry)
-    states = []
-    for t in range(steps):
-        states.append(gru_update(weights, name, from_inputs[t], hidden))
-        hidden = states[-1] * carry[t, :, None]
-    return states
-
-
-def linear_shapes(name: str, inputs: int, outputs: int) -> Shapes:
-    return {f"{name}.weight": (inputs, outputs), f"{name}.bias": (outputs,)}
-
-
-def gru_shapes(name: str, inputs: int, width: int) -> Shapes:
-    from_input = linear_shapes(f"{name}.input", inputs, 3 * width)
-    return from_input | linear_shapes(f"{name}.hidden", width, 3 * width)
+def thirds(x: Array) -> tuple[Array, Array, Array]:
+    size = x.shape[-1] // 3
+    return x[..., :size], x[..., size : 2 * size], x[..., 2 * size :]

@@ -1,25 +1,18 @@
 """The encoder-decoders as steps, on random weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from random_rnns import VOCABULARY, random_model, random_weights
 
-from minidecode.models.rnn.common import BOM, EOM, NEWLINE, PAD, REVERSE, Config, no_dropout
-from minidecode.models.rnn.gru import gru_shapes, gru_step, run_gru
-from minidecode.models.rnn.memo import ARCHITECTURES, RNN, Memo
+from minidecode.fast.rnn import Memo
+from minidecode.models.rnn.common import BOM, EOM, NEWLINE, PAD, REVERSE
+from minidecode.models.rnn.gru import gru_step
+from minidecode.models.rnn.layers import Layers, gru_shapes
+from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.step import log_softmax
 from minidecode.training.loss import losses
-
-VOCABULARY = 12
-
-
-def random_weights(shapes):
-    random = np.random.default_rng(0)
-    return {name: random.normal(0, 0.5, shape).astype(np.float32) for name, shape in shapes.items()}
-
-
-def random_model(architecture):
-    config = Config(architecture, VOCABULARY, 8, latent_size=3 * (architecture == "latent"))
-    return RNN(config, random_weights(ARCHITECTURES[architecture].shapes(config)))
 
 
 @pytest.fixture(params=ARCHITECTURES)
@@ -29,8 +22,8 @@ def model(request):
 
 def test_the_gru_is_pytorchs():
     torch = pytest.importorskip("torch")
-    weights = random_weights(gru_shapes("gru", 3, 5))
-    theirs = torch.nn.GRU(3, 5)
+    weights = random_weights(gru_shapes("gru", 5))
+    theirs = torch.nn.GRU(5, 5)
     theirs.load_state_dict(
         {
             f"{kind}_{side[0]}h_l0": torch.tensor(weights[f"gru.{side}.{kind}"].T)
@@ -38,41 +31,34 @@ def test_the_gru_is_pytorchs():
             for side in ("input", "hidden")
         }
     )
-    inputs = np.random.default_rng(1).normal(size=(6, 2, 3)).astype(np.float32)
+    inputs = np.random.default_rng(1).normal(size=(6, 2, 5)).astype(np.float32)
     expected = theirs(torch.tensor(inputs))[0].detach().numpy()
-    states = run_gru(weights, "gru", inputs, np.ones((6, 2), bool))
+    layers = Layers(weights | {"embedding": inputs})
+    states = layers.run_gru("gru", inputs, np.ones((6, 2), bool))
     np.testing.assert_allclose(states, expected, atol=1e-6)
-    one_step = gru_step(weights, "gru", inputs[3], expected[2])
+    one_step = gru_step(inputs[3], expected[2], *layers.gru_weights("gru"))
     np.testing.assert_allclose(one_step, expected[3], atol=1e-6)
 
 
-@pytest.mark.parametrize("capacity", [0, 6000, 10**8])
-def test_the_memo_never_changes_the_answer(model, capacity):
-    random = np.random.default_rng(0)
+def test_a_model_runs_every_gru_through_the_cell_that_it_is_given(model):
+    def forgetful(x, h, *weights):
+        return 0 * gru_step(x, h, *weights)
 
-    def tokens(most):
-        return tuple(random.integers(VOCABULARY, size=random.integers(most)).tolist())
-
-    pool = [(*tokens(9), BOM) for _ in range(6)] + [(BOM,), (NEWLINE, NEWLINE, 5, BOM)]
-    if model.config.latent_size:
-        pool += [(model.latent_token(seed), *prefix) for seed, prefix in enumerate(pool)]
-    memo, twin = Memo(model, capacity), model.step(cache=False)
-    for _ in range(15):
-        prefixes = [pool[index] + tokens(3) for index in random.integers(len(pool), size=7)]
-        pool += prefixes
-        logits = memo(prefixes)
-        assert logits.dtype == np.float32
-        np.testing.assert_allclose(logits, twin(prefixes), atol=1e-4)
-        assert 0 <= memo.size <= capacity
-        logits[:] = 0  # what a caller does with its logits must not reach the memo
+    step = replace(model, gru_step=forgetful).step()
+    memory, state = replace(model, gru_step=forgetful).encode([(5, 6), (7, 8)])
+    np.testing.assert_array_equal(state["hidden"][0], state["hidden"][1])
+    assert not np.allclose(step([(5, BOM)]), model.step()([(5, BOM)]))
+    [state] = replace(model, gru_step=forgetful).decode(memory, state, [[BOM, BOM]])
+    assert not state["hidden"].any()
 
 
-def test_each_source_and_token_is_run_once(model, monkeypatch):
+@pytest.mark.parametrize("new_step", [RNN.step, Memo])
+def test_each_source_and_token_is_run_once(model, new_step, monkeypatch):
     encoded, decoded = [], []
     encode, decode = RNN.encode, RNN.decode
     monkeypatch.setattr(RNN, "encode", lambda m, s: encoded.extend(s) or encode(m, s))
     monkeypatch.setattr(RNN, "decode", lambda *a: decoded.extend(a[-1][0]) or decode(*a))
-    step = model.step()
+    step = new_step(model)
     step([(5, BOM, 6, 7), (5, BOM, 6, 8), (5, BOM)])
     step([(5, BOM, 6, 8, 9), (5, BOM, 6)])
     assert encoded == [(5,)]
@@ -88,8 +74,8 @@ def test_training_scores_what_decoding_does(model):
     for source, target in pairs:
         prefixes = [(*source, BOM, *target[:end]) for end in range(len(target) + 1)]
         total += log_softmax(model.step()(prefixes))[range(len(prefixes)), [*target, EOM]].sum()
-    found = losses(model.config, model.weights, pairs, no_dropout, np.random.default_rng(0))
-    assert found.surprise == pytest.approx(-total, rel=1e-5)
+    found = losses(model.config, model.layers, pairs, np.random.default_rng(0))
+    assert found.cross_entropy == pytest.approx(-total, rel=1e-5)
     assert found.tokens == 11
 
 

@@ -1,0 +1,1 @@
+"""Code that changes what a result costs, and never the result."""
