@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 
 from minidecode.decoders.rerank import token_logprobs
+from minidecode.fast import cuda
+from minidecode.fast.products import FastLinear, with_linear_layers
 from minidecode.fast.rnn import Memo
+from minidecode.fast.storage import Storage
+from minidecode.fast.trie import CHUNK, TrieCache
 from minidecode.generation.run import Completion, Run
 from minidecode.generation.settings import MOST_SEQUENCES, Settings
 from minidecode.loading import text as texts
 from minidecode.loading.checkpoint import Checkpoint, read_checkpoint
 from minidecode.loading.template import Messages
-from minidecode.models import cuda
-from minidecode.models.cache import CHUNK, Cache, Storage
 from minidecode.models.rnn.common import NEWLINE
 from minidecode.models.rnn.network import RNN
 from minidecode.step import Step, Tokens, logprobs_of
@@ -54,7 +56,8 @@ class Model:
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
         self.name, self.device, self.template = checkpoint.name, device, checkpoint.template
-        self.network: Any = checkpoint.network
+        linear = cuda.CublasLinear if device == "cuda" else FastLinear
+        self.network: Any = with_linear_layers(checkpoint.network, linear)
         self.tokenizer, self.bos, self.eos = checkpoint.tokenizer, checkpoint.bos, checkpoint.eos
         self.vocab_size, self.context = checkpoint.network.vocab_size, checkpoint.network.context
         self._partners: dict[str, Model] = {}
@@ -243,10 +246,10 @@ class Model:
     def chat_step(self) -> Step:
         return self.step()
 
-    def _cache(self) -> Cache:
+    def _cache(self) -> TrieCache:
         if self.device == "cuda":
             return cuda.graph_cache(self.network, self._idle)
-        return Cache(Storage(self.network))
+        return TrieCache(Storage(self.network))
 
     def _scored_tokens(self, prefix: Tokens, text: str) -> Tokens:
         return self.ids(self.encode_after(() if prefix == self.bos else prefix, text))
@@ -256,8 +259,7 @@ class Model:
         cache = self._cache()
         for start in range(0, len(tokens), CHUNK):
             piece = tokens[start : start + CHUNK]
-            [path] = cache.compute([prefix + tokens[: start + len(piece) - 1]])
-            logits = cache.logits(path[-len(piece) :])
+            logits = cache([prefix + tokens[: start + i] for i in range(len(piece))])
             for row in range(0, len(piece), 8):  # few enough to stay in the processor's cache
                 yield logprobs_of(logits[row : row + 8], piece[row : row + 8])
 

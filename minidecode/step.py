@@ -15,7 +15,7 @@ An `Array` is NumPy's or, on a GPU, CuPy's. NumPy's functions hand a CuPy array 
 `like=x` makes a new array wherever `x` lives, so one copy of the code serves both.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,12 @@ def log_softmax(logits: Array) -> Array:
 def logprobs_of(logits: Array, tokens: Sequence[int]) -> list[float]:
     """The log-probability that each row of the logits (B, V) gives to its own token."""
     return log_softmax(checked(logits))[np.arange(len(tokens)), np.array(tokens)].tolist()
+
+
+def check_ids(tokens: Collection[int], vocab_size: int) -> None:
+    """Refuse an id that is not in the vocabulary. Left alone, NumPy would read -1 as the last."""
+    if len(tokens) and not 0 <= min(tokens) <= max(tokens) < vocab_size:
+        raise ValueError(f"token ids must be from 0 to {vocab_size - 1}")
 
 
 class DeadEnd(ValueError):

@@ -181,3 +181,4 @@ MODULES = {
         )
     ),
 }
+MODULES["nvmath.bindings.cublas"] = MODULES["nvmath.bindings"].cublas

@@ -67,14 +67,13 @@ def causal_attention(queries: Array, keys: Array, values: Array) -> Array:
 
 
 def grouped_query_attention(queries: Array, keys: Array, values: Array) -> Array:
-    (heads, n, d), slots = queries.shape, keys.shape[1]
-    mask = layers.as_mask(np.tri(n, slots, slots - n, dtype=bool))
-    mixed = layers.attention(queries.transpose(1, 0, 2), keys, values, mask)
-    return mixed.reshape(n, heads, d).transpose(1, 0, 2)
+    n, slots = queries.shape[1], keys.shape[1]
+    mask = layers.causal_mask(np.arange(slots - n, slots), slots)
+    return layers.grouped_query_attention(queries, keys, values, mask)
 
 
 def rope(x: Array, positions: Array, frequencies: Array) -> Array:
-    return layers.rope(x[:, None], *layers.rotation(positions, frequencies))[:, 0]
+    return layers.rope(x, positions, frequencies)
 
 
 def kv_cache(prefixes: list[Tokens]) -> list[Array]:

@@ -95,15 +95,15 @@ def _transformer(model: Model, f: Functions) -> tuple[list[str], Step]:
             return np.asarray(f["rope"](x, positions, network.frequencies)) if rotary else x
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
-            entry.append((turned(k[0]), v[0]))
+            entry.append((turned(k[:, 0]), v[:, 0]))
             seen = [each[layer] for each in [*past, entry][-network.window :]]
-            queries, (keys, values) = turned(q[0])[:, None], np.stack(seen, axis=2)
+            queries, (keys, values) = turned(q[:, 0])[:, None], np.stack(seen, axis=2)
             if layer % 2:  # the two exercises take turns
                 mixed = f["grouped_query_attention"](queries, keys, values)
             else:
                 shared = np.repeat([keys, values], len(queries) // len(keys), axis=1)
                 mixed = list(map(f["causal_attention"], queries, *shared))
-            return np.asarray(mixed, dtype=q.dtype).reshape(1, -1)
+            return np.asarray(mixed, dtype=q.dtype).reshape(q.shape)
 
         # At position 0 the library's own rope turns nothing, which leaves the job to `turned`.
         hidden = network.forward(np.array([token]), np.array([0 if rotary else position]), attend)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from minidecode.loading import gpt2, llama
-from minidecode.loading.config import Config
+from minidecode.discovery import modules_with
 from minidecode.loading.files import Files
 from minidecode.loading.rnn import load_rnn
 from minidecode.loading.template import Template
@@ -18,8 +17,10 @@ from minidecode.loading.tokenizer import (
     add_nothing_after_a_prompt,
     read_tokenizer,
 )
+from minidecode.models.config import Config
 from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
+from minidecode.models.weights import Weights
 from minidecode.step import Array, Tokens
 
 
@@ -38,7 +39,9 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
     _refuse_adapter(files)
     files.need("config.json")
     config = Config(files.json("config.json"))
-    family = config.choice("model_type", "minidecode-rnn", "gpt2", *llama.DEFAULTS, required=True)
+    modules = modules_with("MODEL_TYPES", "minidecode.models")
+    builders = {name: module.build for module in modules for name in module.MODEL_TYPES}
+    family = config.choice("model_type", "minidecode-rnn", *builders, required=True)
     config.choice("quantization_config", None)
     kinds = config.values.get("architectures")
     if kinds and not re.search("ForCausalLM|LMHeadModel|GPT2Model", str(kinds)):
@@ -54,9 +57,9 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
                 f"{files.name}: tokenizer.json does not match config.json's vocab_size"
             )
     else:
-        build = (gpt2 if family == "gpt2" else llama).prepare(config)
         tokenizer = read_tokenizer(files.need("tokenizer.json"))
-        network = build(Tensors(files, to_device))
+        tensors = Tensors(files, to_device)
+        network = builders[family](config, Weights(tensors, files.name, tensors.stack))
 
     if isinstance(network, RNN):  # it has no other files, so any that lie there are not its own
         bos, eos = (tuple(config.token_ids(key)) for key in ("bos_token_id", "eos_token_id"))

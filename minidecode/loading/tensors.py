@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,66 +18,53 @@ FORMATS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 ALIGNMENT = 16  # floats: one cache line
 
 
-class Tensors:
-    """A checkpoint's tensors. Taking one removes it, so `finish` can tell what nothing read."""
+class Tensors(Mapping[str, Array]):
+    """A checkpoint's tensors as they lie on disk. Nothing is downloaded until one is asked for."""
 
     def __init__(self, files: Files, to_device: Callable[[Array], Array]) -> None:
-        self.name, self.to_device = files.name, to_device
-        self.entries = _entries(files)
+        self.files, self.to_device = files, to_device
+
+    @cached_property
+    def entries(self) -> dict[str, dict[str, Any]]:
+        entries = _entries(self.files)
         # One block holds them all. The system gives a large block large pages, which fill faster
         # and read faster, and refuses at once if the model cannot fit.
-        size = sum(math.prod(entry["shape"]) + ALIGNMENT for entry in self.entries.values())
+        size = sum(math.prod(entry["shape"]) + ALIGNMENT for entry in entries.values())
         try:
             self.free = np.empty(size + ALIGNMENT, np.float32)
         except MemoryError as error:
             needed = f"{size * 4 / 2**30:.1f} GiB"
             raise OSError(
-                f"{self.name} needs {needed} in float32: there is too little memory"
+                f"{self.files.name} needs {needed} in float32: there is too little memory"
             ) from error
+        return entries
 
-    def take(self, shapes: Mapping[str, tuple[int, ...]], transpose: bool = False) -> Array:
-        """The named tensors, which must have these shapes, stacked along their first axis."""
-        parts = [self._stored(name, shape) for name, shape in shapes.items()]
-        parts = [part.T if transpose else part for part in parts]
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.entries
+
+    def __getitem__(self, name: str) -> Array:
+        entry = self.entries[name]
+        if (kind := entry["dtype"]) not in FORMATS:
+            raise ValueError(f"{self.files.name}: {name} is {kind}, not BF16, F16 or F32")
+        return np.memmap(entry["path"], FORMATS[kind], "r", entry["offset"], tuple(entry["shape"]))
+
+    def stack(self, parts: Sequence[Array]) -> Array:
+        """Some of the tensors, in float32 and on the device, joined along their first axis."""
         start = -self.free.ctypes.data // 4 % ALIGNMENT
         stop = start + sum(part.size for part in parts)
         joined, self.free = self.free[start:stop].reshape(-1, *parts[0].shape[1:]), self.free[stop:]
         for part, target in zip(parts, np.split(joined, np.cumsum([len(part) for part in parts]))):
             # A transpose goes in bands, so that what it reads stays in the processor's cache.
             bands = [np.s_[:, i : i + 64] for i in range(0, part.shape[-1], 64)]
-            for band in bands if transpose else [np.s_[:]]:
+            for band in [np.s_[:]] if part.flags.c_contiguous else bands:
                 _widen(part[band], target[band])
-        for name in shapes:
-            del self.entries[name]
         return self.to_device(joined)
-
-    def embeddings(self, name: str, shape: tuple[int, int], tied: bool) -> tuple[Array, Array]:
-        """The input and output embeddings. If they are tied, either may be the one stored."""
-        names = [name, "lm_head.weight"]
-        stored = [name for name in names if name in self.entries]
-        copies = [self._stored(name, shape) for name in stored]
-        if len(stored) == 2 and tied and np.array_equal(copies[0], copies[1]):
-            del self.entries[stored.pop()]
-        if len(stored) == 1 and tied:
-            both = self.take({stored[0]: shape})
-            return both, both
-        return self.take({names[0]: shape}), self.take({names[1]: shape})
-
-    def finish(self, harmless: tuple[str, ...]) -> None:
-        """Refuse a tensor that nothing read, unless its name ends as a known buffer's does."""
-        if unread := [name for name in self.entries if not name.endswith(harmless)]:
-            raise ValueError(
-                f"{self.name} has a tensor that config.json does not explain: {unread[0]}"
-            )
-
-    def _stored(self, name: str, shape: tuple[int, ...]) -> Array:
-        if not (entry := self.entries.get(name)):
-            raise ValueError(f"{self.name} lacks the tensor {name}, which config.json calls for")
-        if (found := tuple(entry["shape"])) != shape:
-            raise ValueError(f"{self.name}: {name} is {found}, but config.json calls for {shape}")
-        if entry["dtype"] not in FORMATS:
-            raise ValueError(f"{self.name}: {name} is {entry['dtype']}, not BF16, F16 or F32")
-        return np.memmap(entry["path"], FORMATS[entry["dtype"]], "r", entry["offset"], shape)
 
 
 def _widen(stored: Array, target: Array) -> None:

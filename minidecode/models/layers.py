@@ -1,84 +1,130 @@
-"""The parts of a transformer (Vaswani et al. 2017). Activations are (N, D): one row a token.
+"""The parts that transformers are built from (Vaswani et al. 2017).
 
-There is no batch axis. Tokens of different sequences are just more rows, and the attention mask
-keeps them apart. Constants are Python floats, because a NumPy float64 would widen the whole array.
+A transformer holds one vector of D numbers for each token, as the rows of an array (N, D). Every
+layer here works on each row alone, except attention, which is how a token learns of the others.
 """
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from minidecode.models.products import dot_products, project, softmax_times
-from minidecode.step import Array
+from minidecode.step import Array, softmax
 
 
-@dataclass(frozen=True)
-class Linear:
-    weight: Array  # (outputs, inputs)
-    bias: Array | None = None
+def attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
+    """Give each token a weighted average of the values of the tokens that it may see.
 
-    def __call__(self, x: Array) -> Array:
-        y = project(x, self.weight)
-        return y if self.bias is None else y + self.bias
+    A token's query says what it is looking for, its key what it can be found by, and its value what
+    it passes on. The better a query matches a key, the more weight that key's value gets. A dot
+    product of d numbers grows like sqrt(d), so dividing by that keeps the softmax from saturating.
 
+    q is (N, d), and k and v are (S, d). Any axes before those, such as heads, are independent.
+    The mask (N, S) is 0 where a token may look, and -inf where it may not.
 
-@dataclass(frozen=True)
-class RMSNorm:
-    """x / sqrt(mean(x^2)) * weight (Zhang and Sennrich 2019)"""
-
-    weight: Array
-    epsilon: float
-
-    def __call__(self, x: Array) -> Array:
-        mean_square = (x * x).sum(axis=-1, keepdims=True) / x.shape[-1]
-        return x / np.sqrt(mean_square + self.epsilon) * self.weight
-
-
-def silu(x: Array) -> Array:
-    """x * sigmoid(x), by way of tanh, which cannot overflow as exp(-x) can."""
-    half = 0.5 * x
-    return half * (np.tanh(half) + 1)
-
-
-def rotation(positions: Array, frequencies: Array) -> tuple[Array, Array]:
-    """The cosine and sine (N, 1, d) of the angle by which `rope` turns each pair."""
-    angles = positions.astype(frequencies.dtype)[:, None, None] * frequencies
-    angles = np.concatenate([-angles, angles], axis=-1)  # the minus sign of the formula below
-    return np.cos(angles), np.sin(angles)
-
-
-def rope(x: Array, cos: Array, sin: Array) -> Array:
-    """Rotary positions (Su et al. 2021): turn each pair (i, i + d / 2) of x (N, heads, d).
-
-        (a, b) -> (a cos - b sin, b cos + a sin)
-
-    A query and a key are each turned in proportion to their position, so their dot product depends
-    only on how far apart they are.
+    >>> keys, values = np.array([[9.0], [0.0], [-9.0]]), np.array([[1.0], [2.0], [3.0]])
+    >>> queries = np.array([[1.0], [0.0], [-1.0]])  # the first key, no preference, the last key
+    >>> attention(queries, keys, values, mask=np.zeros((3, 3))).round(2).tolist()
+    [[1.0], [2.0], [3.0]]
     """
-    half = x.shape[-1] // 2
-    partners = np.concatenate([x[..., half:], x[..., :half]], axis=-1)
-    return x * cos + partners * sin
+    d = q.shape[-1]
+    return softmax(q @ k.mT / math.sqrt(d) + mask) @ v  # .mT swaps the last two axes
 
 
-def attention(queries: Array, keys: Array, values: Array, mask: Array) -> Array:
-    """softmax(queries . keys / sqrt(d) + mask) @ values
+def causal_mask(positions: Array, length: int, window: float = math.inf) -> Array:
+    """The mask (N, length) that lets a token see itself and the past, `window` tokens at most.
 
-    Queries are (N, H, d), keys and values (G, S, d), and the result (N, H * d). The mask (N, S) is
-    0 where a token may look and -inf elsewhere. A narrower mask covers just the last slots.
-
-    Each run of H / G query heads shares one key-value head (Ainslie et al. 2023). They are stacked
-    as extra rows, so the keys and values are never copied.
+    >>> causal_mask(np.arange(2), length=2).tolist()
+    [[0.0, -inf], [0.0, 0.0]]
     """
-    (n, _, d), (groups, slots, _) = queries.shape, keys.shape
-    queries = queries.transpose(1, 0, 2).reshape(groups, -1, d)  # (G, H / G * N, d)
-    scores = dot_products(queries / math.sqrt(d), keys)
-    if mask.size:
-        by_head = scores.reshape(-1, n, slots)  # (H, N, S), a view of the same numbers
-        by_head[..., -mask.shape[1] :] += mask
-    mixed = softmax_times(scores, values)  # softmax(scores) @ values
-    return mixed.reshape(-1, n, d).transpose(1, 0, 2).reshape(n, -1)
+    distance = positions[:, None] - np.arange(length, like=positions)
+    return as_mask((distance >= 0) & (distance < window))
 
 
 def as_mask(visible: Array) -> Array:
     return np.where(visible, np.float32(0), np.float32(-np.inf))
+
+
+def grouped_query_attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
+    """Attention in H heads at once, each of which can look for something different.
+
+    q is (H, N, d), and k and v are (G, S, d). Each run of H / G query heads shares one head of keys
+    and values (Ainslie et al. 2023), so there are fewer to store. With G = H, none are shared.
+    """
+    groups = q.reshape(len(k), -1, *q.shape[1:])  # (G, H / G, N, d)
+    return attention(groups, k[:, None], v[:, None], mask).reshape(q.shape)
+
+
+def split_heads(x: Array, head_dim: int) -> Array:
+    """Cut each token's vector into one piece for each head: (N, H * d) -> (H, N, d)."""
+    return x.reshape(len(x), -1, head_dim).swapaxes(0, 1)
+
+
+def join_heads(x: Array) -> Array:
+    """Put the pieces side by side again: (H, N, d) -> (N, H * d)."""
+    return x.swapaxes(0, 1).reshape(x.shape[1], -1)
+
+
+def rope(x: Array, positions: Array, frequencies: Array) -> Array:
+    """Rotary position embedding (Su et al. 2021), for queries or keys (..., N, d).
+
+    Attention alone cannot tell how far apart two tokens are. So read each vector as d / 2 points in
+    a plane, pairing number i with number i + d / 2, and rotate each point by an angle that grows
+    with the position. Rotating a query and a key by the same angle leaves their dot product as it
+    was, so that product now depends only on the distance between them.
+
+    >>> rope(np.array([[1.0, 0.0]]), np.array([1]), np.array([np.pi / 2])).round(2).tolist()
+    [[0.0, 1.0]]
+    """
+    angles = positions[:, None].astype(frequencies.dtype) * frequencies  # (N, d / 2)
+    cos, sin = np.cos(angles), np.sin(angles)
+    half = x.shape[-1] // 2
+    a, b = x[..., :half], x[..., half:]
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+
+def rope_frequencies(head_dim: int, theta: float) -> Array:
+    """How fast each pair rotates, in radians a position: 1 / theta ** (2i / d).
+
+    Like the hands of a clock, fast pairs tell neighbours apart and slow ones measure long gaps.
+    """
+    exponents = (np.arange(0, head_dim, 2) / head_dim).astype(np.float32)
+    # Rounded where transformers rounds: at position 8,000, the last bit moves an angle by 0.001.
+    return 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+
+
+def rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
+    """Scale each vector to a root mean square of 1, then by a weight (Zhang and Sennrich 2019)."""
+    mean_square = (x * x).sum(axis=-1, keepdims=True) / x.shape[-1]
+    return x / np.sqrt(mean_square + epsilon) * weight
+
+
+def silu(x: Array) -> Array:
+    """x * sigmoid(x): close to x when x is large, and to 0 when x is very negative."""
+    with np.errstate(over="ignore"):  # exp may reach inf, which gives the right answer, 0
+        return x / (1 + np.exp(-x))
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A learned matrix, and perhaps a bias. Nearly all of a model's weights are in these."""
+
+    weight: Array  # (outputs, inputs)
+    bias: Array | None = None
+
+    def __call__(self, x: Array) -> Array:
+        y = x @ self.weight.T
+        return y if self.bias is None else y + self.bias
+
+
+@dataclass(frozen=True)
+class Linears:
+    """Several linear layers that read the same input. Their matrices are stacked into one."""
+
+    stacked: Linear
+    widths: tuple[int, ...]  # how many outputs each has
+
+    def __call__(self, x: Array) -> list[Array]:
+        y = self.stacked(x)
+        return [y[:, start:end] for start, end in pairwise(accumulate(self.widths, initial=0))]

@@ -1,7 +1,12 @@
-"""What Llama and GPT-2 have in common, and the slow, obvious way to make a step of either.
+"""What every transformer has in common, and the simplest way to make a `Step` of one.
 
-Attention is the only place where tokens meet. So `forward` leaves that to its caller, as `attend`:
-the step below attends within one prefix, and the cache attends to what it has stored.
+    tokens -> embeddings -> blocks -> a hidden vector for each token -> lm_head -> logits
+
+The last token's hidden vector gives the logits of the token that comes next.
+
+Attention is the only place where tokens meet, so `forward` leaves it to its caller, who passes a
+function `attend`. The step below attends within one whole prefix. A cache passes another `attend`,
+which also looks at the keys and values that it has stored. The forward pass is the same for both.
 """
 
 from abc import ABC, abstractmethod
@@ -10,20 +15,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.models.layers import Linear, as_mask, attention
-from minidecode.step import Array, Tokens
+from minidecode.models.layers import Linear, causal_mask, grouped_query_attention
+from minidecode.step import Array, Tokens, check_ids
 
-# attend(layer, queries (N, H, d), keys (N, G, d), values (N, G, d)) -> (N, H * d)
+# attend(the layer's number, q (H, N, d), k (G, N, d), v (G, N, d)) -> (H, N, d)
 Attend = Callable[[int, Array, Array, Array], Array]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transformer(ABC):
-    depth: int
-    kv_heads: int
-    head_dim: int
+    depth: int  # how many blocks
+    heads: int  # H
+    kv_heads: int  # G
+    head_dim: int  # d
     context: int  # the longest prefix
-    window: int  # how many tokens each one can see, itself included: for most, the context
+    window: int  # how many tokens each one can see, itself included: for most models, the context
     lm_head: Linear  # a hidden vector -> logits
 
     @abstractmethod
@@ -32,17 +38,18 @@ class Transformer(ABC):
 
     def uncached_step(self, prefixes: Sequence[Tokens]) -> Array:
         """Run each prefix from its first token, and keep nothing."""
-        return np.concatenate([self.lm_head(self._run(prefix)[-1:]) for prefix in prefixes])
+        return np.concatenate([self.logits_after(prefix) for prefix in prefixes])
 
-    def _run(self, prefix: Tokens) -> Array:
-        positions = self.array(range(len(self.check(prefix))))
-        distance = positions[:, None] - positions
-        causal = as_mask((distance >= 0) & (distance < self.window))
+    def logits_after(self, prefix: Tokens) -> Array:
+        self.check(prefix)
+        positions = self.array(range(len(prefix)))
+        mask = causal_mask(positions, len(prefix), self.window)
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
-            return attention(q, k.transpose(1, 0, 2), v.transpose(1, 0, 2), causal)
+            return grouped_query_attention(q, k, v, mask)
 
-        return self.forward(self.array(prefix), positions, attend)
+        hidden = self.forward(self.array(prefix), positions, attend)
+        return self.lm_head(hidden[-1:])
 
     @property
     def vocab_size(self) -> int:
@@ -52,9 +59,8 @@ class Transformer(ABC):
         """The values, on the device that holds the weights."""
         return np.asarray(values, like=self.lm_head.weight)
 
-    def check(self, prefix: Tokens) -> Tokens:
+    def check(self, prefix: Tokens, start: int = 0) -> None:
+        """Refuse a prefix that cannot be run. Its tokens before `start` are known to be good."""
         if not 0 < len(prefix) <= self.context:
             raise ValueError(f"a prefix needs 1 to {self.context} tokens, not {len(prefix)}")
-        if min(prefix) < 0 or max(prefix) >= self.vocab_size:
-            raise ValueError(f"token ids must be from 0 to {self.vocab_size - 1}")
-        return prefix
+        check_ids(prefix[start:], self.vocab_size)

@@ -11,7 +11,7 @@ from tokenizers.pre_tokenizers import WhitespaceSplit
 
 from minidecode.loading.checkpoint import Checkpoint
 from minidecode.model import Model
-from minidecode.models.layers import Linear, RMSNorm
+from minidecode.models.layers import Linear, Linears
 from minidecode.models.llama import Block, Llama
 from minidecode.step import Array, Tokens
 
@@ -68,22 +68,25 @@ def tiny_model(
     def linear(outputs: int, inputs: int) -> Linear:
         return Linear(rng.normal(0, inputs**-0.5, (outputs, inputs)).astype(np.float32))
 
-    def norm() -> RMSNorm:
-        return RMSNorm(rng.uniform(0.5, 1.5, width).astype(np.float32), 1e-5)
+    def norm() -> Array:
+        return rng.uniform(0.5, 1.5, width).astype(np.float32)
+
+    def linears(*widths: int) -> Linears:
+        return Linears(linear(sum(widths), width), widths)
 
     def block() -> Block:
         return Block(
             input_layernorm=norm(),
-            qkv_proj=linear((heads + 2 * kv_heads) * head_dim, width),
-            qk_norm=None,
+            qkv_proj=linears(heads * head_dim, kv_heads * head_dim, kv_heads * head_dim),
             o_proj=linear(width, heads * head_dim),
             post_attention_layernorm=norm(),
-            gate_up_proj=linear(4 * width, width),
+            gate_up_proj=linears(2 * width, 2 * width),
             down_proj=linear(width, 2 * width),
         )
 
     network = Llama(
         depth=depth,
+        heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
         context=context,
@@ -93,6 +96,7 @@ def tiny_model(
         frequencies=(100.0 ** -np.arange(0, 1, 2 / head_dim)).astype(np.float32),
         layers=[block() for _ in range(depth)],
         norm=norm(),
+        epsilon=1e-5,
     )
     words = {f"w{token}" if token else "<eos>": token for token in range(vocab_size)}
     tokenizer = Tokenizer(WordLevel(words, unk_token="<eos>"))

@@ -11,12 +11,13 @@ from checkpoints import write_llama
 
 import minidecode
 from minidecode import filters
-from minidecode.models import cuda
+from minidecode.fast import cuda
 
 
 @pytest.fixture(params=["simulated", "real_gpu"])
 def cupy(request, monkeypatch):
     cuda.cupy.cache_clear()
+    cuda._cublas.cache_clear()
     if request.param == "simulated":
         for name, module in simulated_gpu.MODULES.items():
             monkeypatch.setitem(sys.modules, name, module)

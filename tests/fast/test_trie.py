@@ -1,7 +1,5 @@
 """The cache changes the cost, never the answer."""
 
-import ctypes
-import sys
 from dataclasses import replace
 from unittest import mock
 
@@ -10,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minidecode.models import cache, products, tiles
-from minidecode.models.cache import Cache, Storage
-from minidecode.step import softmax
+from minidecode.fast import eviction, products, tiles, trie
+from minidecode.fast.storage import Storage
+from minidecode.fast.trie import TrieCache
 
 # A prefix: which earlier one to start from, how much of it to keep, and what to add.
 PREFIX = st.tuples(st.integers(0, 99), st.integers(0, 30), st.lists(st.integers(0, 3), max_size=9))
@@ -42,9 +40,10 @@ class Interruptible(Storage):
 )
 def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, chunk, per_tile, window):
     network = replace(tiny.network, window=window)
-    step, known = Cache(Interruptible(network, size=2)), [()]
+    step, known = TrieCache(Interruptible(network, size=2)), [()]
     with (
-        mock.patch.multiple(cache, BUDGET=budget, CHUNK=chunk),
+        mock.patch.object(eviction, "BUDGET", budget),
+        mock.patch.object(trie, "CHUNK", chunk),
         mock.patch.object(tiles, "PER_TILE", per_tile),
     ):
         for recipes, step.storage.passes_left in calls:
@@ -70,7 +69,7 @@ def test_no_token_is_computed_twice(tiny, settings):
 
 
 def test_old_nodes_make_way_and_recent_ones_stay(tiny, monkeypatch):
-    monkeypatch.setattr(cache, "BUDGET", 0)
+    monkeypatch.setattr(eviction, "BUDGET", 0)
     step, favourite = tiny.step(), (9, 9, 9)
     for token in range(10, 250):
         step([(token,) * 5])
@@ -102,28 +101,9 @@ def test_a_bad_prefix_is_refused(tiny, prefix, cached):
         tiny.step(cached)([(1, 2), prefix])
 
 
-@pytest.mark.parametrize("offset", [0, 45, -45, 200, -200])
-def test_the_fast_softmax_is_safe_at_any_scale(offset):
-    rng = np.random.default_rng(0)
-    scores, values = rng.standard_normal((2, 1, 200, 200), np.float32)
-    expected = softmax(scores.astype(float)) @ values
-    np.testing.assert_allclose(products.softmax_times(scores + offset, values), expected, atol=1e-4)
-
-
 def test_a_long_prompt_in_large_tiles(tiny):
     prefix = tuple(np.random.default_rng(0).integers(258, size=2000).tolist())
     np.testing.assert_allclose(tiny.step()([prefix]), tiny.step(False)([prefix]), atol=1e-4)
-
-
-@pytest.mark.parametrize("rows", [3, 48, 100, 400])
-def test_attentions_products_in_pieces_are_the_same_products(rows, monkeypatch):
-    monkeypatch.setattr(products, "_STRIPS_PAY", True)
-    rng = np.random.default_rng(rows)
-    queries, keys = (rng.standard_normal((2, n, 64), np.float32) for n in (rows, 700))
-    scores = products.dot_products(queries, keys)
-    np.testing.assert_allclose(scores, queries @ keys.mT, atol=1e-4)
-    expected = softmax(scores) @ keys
-    np.testing.assert_allclose(products.softmax_times(scores, keys), expected, atol=1e-4)
 
 
 def test_ctrl_c_just_after_the_storage_has_grown(tiny):
@@ -134,21 +114,3 @@ def test_ctrl_c_just_after_the_storage_has_grown(tiny):
     ):
         step([(5,) * 1000])
     np.testing.assert_allclose(step(prefixes), tiny.step(False)(prefixes), atol=1e-4)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="calls into the C library")
-def test_stray_nans_on_the_stack_raise_no_warning(monkeypatch):
-    """OpenBLAS's matrix-vector product of length 5 does arithmetic on whatever lies there."""
-
-    class Litter(ctypes.Structure):
-        _fields_ = (("words", ctypes.c_uint32 * 16384),)
-
-    scores, values = np.zeros((3, 15, 5), np.float32), np.ones((3, 5, 64), np.float32)
-
-    def after_littering(a, b):
-        ctypes.CDLL(None).getpid(Litter((0x7F800001,) * 16384))  # signalling NaNs, by value
-        return a @ b
-
-    monkeypatch.setattr(products, "matmul", after_littering)
-    with np.errstate(invalid="raise"):
-        assert (products.softmax_times(scores, values) == 1).all()

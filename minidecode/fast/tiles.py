@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.models.layers import as_mask, attention
+from minidecode.models.layers import as_mask, attention, grouped_query_attention
 from minidecode.step import Array
 
 # What a tile costs, in units of one row attending to one slot.
@@ -25,26 +25,22 @@ class Tile:
     slots: slice | Array
     mask: Array
 
-    def attend(self, queries: Array, memory: Array) -> Array:
+    def attend(self, q: Array, memory: Array) -> Array:
         """Attention for this tile's rows. `memory` (2, G, S, d) is a layer's keys and values."""
         slots = self.slots
-        seen = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
-        queries, (_, groups, length, _) = queries[self.rows], seen.shape
-        if len(queries) * length < MOST_SCORES // 8 or not isinstance(seen, np.ndarray):
-            return attention(queries, seen[0], seen[1], self.mask)
-        # One key-value head at a time, a large tile's scores stay in the processor's cache.
-        heads = zip(np.split(queries, groups, axis=1), np.split(seen, groups, axis=1))
-        return np.concatenate([attention(q, kv[0], kv[1], self.mask) for q, kv in heads], axis=1)
+        k, v = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
+        q = q[:, self.rows]
+        if self.mask.size < MOST_SCORES // 16:
+            return grouped_query_attention(q, k, v, self.mask)
+        # One head at a time, a large tile's scores stay in the processor's cache.
+        shared = np.arange(len(q)) // (len(q) // len(k))
+        return np.stack([attention(head, k[i], v[i], self.mask) for head, i in zip(q, shared)])
 
 
 def tiles(visible: Array) -> list[Tile]:
     """Cover the (N, S) marks with tiles, in the order of the rows."""
-    cover = []
-    for rows, slots in _cheapest(visible, 0, len(visible))[1]:
-        marks = visible[rows, slots]
-        open_to_all = np.append(marks.all(axis=0), False).argmin()
-        cover.append(Tile(rows, slots, as_mask(marks[:, open_to_all:])))
-    return cover
+    _, cover = _cheapest(visible, 0, len(visible))
+    return [Tile(rows, slots, as_mask(visible[rows, slots])) for rows, slots in cover]
 
 
 def _cheapest(

@@ -2,10 +2,13 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, singledispatch
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from minidecode.models.layers import Linear
 from minidecode.step import Array
 
 # With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie.
@@ -19,10 +22,22 @@ _STRIPS_PAY = (
 TINY = 1_000_000  # the most multiplications that the kernel takes on
 
 
-@singledispatch
-def matmul(a: Array, b: Array) -> Array:
-    """a @ b. On a GPU every product of the forward pass comes here, and cuda.py takes over."""
-    return a @ b
+class FastLinear(Linear):
+    def __call__(self, x: Array) -> Array:
+        y = project(x, self.weight)
+        return y if self.bias is None else y + self.bias
+
+
+def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
+    """A copy of a network, or of a part of one, whose linear layers are of another kind."""
+    if isinstance(part, Linear):
+        return kind(part.weight, part.bias)
+    if isinstance(part, list):
+        return [with_linear_layers(item, kind) for item in part]
+    if is_dataclass(part) and not isinstance(part, type):
+        inside = {field.name: getattr(part, field.name) for field in fields(part)}
+        return replace(part, **{name: with_linear_layers(v, kind) for name, v in inside.items()})
+    return part
 
 
 def project(x: Array, weight: Array) -> Array:
@@ -31,46 +46,12 @@ def project(x: Array, weight: Array) -> Array:
     For two rows or more, BLAS first copies the weights into a layout of its own, which costs more
     than a few rows' arithmetic. It copies faster when the weights come first.
     """
-    if len(x) > 384 or not isinstance(x, np.ndarray):
-        return matmul(x, weight.T)
+    if len(x) > 384:
+        return x @ weight.T
     threaded = len(x) == 1 and weight.size > 460_800  # BLAS makes no copy, and uses every core
     if _STRIPS_PAY and not threaded and len(x) <= 64 and x.size < TINY // 6 < weight.size:
         return _in_strips(x, weight).T
     return (weight @ x.T).T
-
-
-def dot_products(queries: Array, keys: Array) -> Array:
-    """Each query (G, N, d) times each key (G, S, d). With few queries, the keys are best first."""
-    if queries.shape[1] > 48 or not isinstance(keys, np.ndarray):
-        return matmul(queries, keys.transpose(0, 2, 1))
-    return _in_pieces(keys, queries.transpose(0, 2, 1).copy()).transpose(0, 2, 1).copy()
-
-
-def softmax_times(scores: Array, values: Array) -> Array:
-    """softmax(scores) @ values, in as few passes as it can over the scores, which it overwrites.
-
-    For a long prompt they are by far the largest array. So BLAS adds them up, only the small result
-    is divided, and the maximum is not subtracted when exp is safe without that.
-    """
-    large = isinstance(scores, np.ndarray) and scores.size > 2**15 and scores.shape[-1] > 16
-    peak = scores.max(axis=-1, keepdims=True)
-    if not (large and abs(peak).max() < 50):
-        scores -= peak
-    weights = np.exp(scores, out=scores)
-    # Never BLAS for short rows: there OpenBLAS reads stray memory, which can raise a false warning.
-    totals = weights @ np.ones_like(values[..., :1]) if large else weights.sum(-1, keepdims=True)
-    return _in_pieces(weights, values) / totals
-
-
-def _in_pieces(a: Array, b: Array) -> Array:
-    """a @ b for stacks of matrices, in a few pieces that each count as tiny.
-
-    That leaves BLAS's threads asleep. Once woken they spin, on the core that `_in_strips` needs.
-    """
-    rows, most = a.shape[1], TINY // b[0].size
-    if not (_STRIPS_PAY and isinstance(a, np.ndarray) and most < rows <= 12 * most):
-        return matmul(a, b)
-    return np.concatenate([a[:, i : i + most] @ b for i in range(0, rows, most)], axis=1)
 
 
 def _in_strips(x: Array, weight: Array) -> Array:

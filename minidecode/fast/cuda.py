@@ -5,19 +5,24 @@ as long as running them. So each pass is recorded once, as a CUDA graph, and the
 has fixed shapes and addresses: its inputs are padded to a few sizes and copied into fixed buffers.
 """
 
+import threading
 import weakref
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from minidecode.models.cache import Cache, Storage
-from minidecode.models.layers import as_mask
-from minidecode.models.products import matmul
-from minidecode.models.tiles import Tile
+from minidecode.fast.storage import Storage
+from minidecode.fast.tiles import Tile
+from minidecode.fast.trie import TrieCache
+from minidecode.models.layers import Linear, as_mask, attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array
+
+# Threads share one cuBLAS handle, and a thread that waits for the device would spoil a recording.
+ONE_AT_A_TIME = threading.RLock()
 
 
 @cache
@@ -25,20 +30,27 @@ def cupy() -> Any:
     """CuPy, once it has been seen to work."""
     try:
         import cupy
-        from nvmath.bindings import cublas
+        import nvmath.bindings.cublas  # noqa: F401
     except ImportError as error:
         raise OSError(f'the GPU needs the gpu extra: pip install ".[gpu]" ({error})') from error
     try:
         cupy.zeros(1).sum()  # needs a card, a driver and the kernel compiler
-        handle = cublas.create()
+        _cublas()
     except Exception as error:  # each missing piece has an error of its own
         raise OSError(f"no usable CUDA GPU was found: {error}") from error
-    matmul.register(cupy.ndarray, partial(_cublas_matmul, cublas, handle))
     return cupy
 
 
-def _cublas_matmul(cublas: Any, handle: int, a: Any, b: Any) -> Array:
+@cache
+def _cublas() -> tuple[Any, int]:
+    from nvmath.bindings import cublas
+
+    return cublas, cublas.create()
+
+
+def matmul(a: Any, b: Any) -> Array:
     """a @ b in float32, for matrices or stacks of them. CuPy's `@` refuses to be recorded."""
+    cublas, handle = _cublas()
     (m, k), n = a.shape[-2:], b.shape[-1]
     flipped = b.strides[-1] > b.strides[-2]  # a transposed view: cuBLAS can read it as it lies
     a, b = (
@@ -47,17 +59,49 @@ def _cublas_matmul(cublas: Any, handle: int, a: Any, b: Any) -> Array:
     )
     c = cupy().empty((*a.shape[:-1], n), np.float32)
     one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
-    cublas.set_stream(handle, cupy().cuda.get_current_stream().ptr)
-    # cuBLAS is column-major, so it sees each array transposed: ask it for c.T = b.T @ a.T.
-    cublas.sgemm_strided_batched(
-        handle, cublas.Operation.T if flipped else cublas.Operation.N, cublas.Operation.N,
-        n, m, k, one.ctypes.data,
-        b.data.ptr, k if flipped else n, k * n,
-        a.data.ptr, k, m * k,
-        zero.ctypes.data, c.data.ptr, n, m * n,
-        c.size // (m * n),
-    )  # fmt: skip
+    with ONE_AT_A_TIME:
+        cublas.set_stream(handle, cupy().cuda.get_current_stream().ptr)
+        # cuBLAS is column-major, so it sees each array transposed: ask it for c.T = b.T @ a.T.
+        cublas.sgemm_strided_batched(
+            handle, cublas.Operation.T if flipped else cublas.Operation.N, cublas.Operation.N,
+            n, m, k, one.ctypes.data,
+            b.data.ptr, k if flipped else n, k * n,
+            a.data.ptr, k, m * k,
+            zero.ctypes.data, c.data.ptr, n, m * n,
+            c.size // (m * n),
+        )  # fmt: skip
     return c
+
+
+class CublasLinear(Linear):
+    def __call__(self, x: Array) -> Array:
+        y = matmul(x, self.weight.T)
+        return y if self.bias is None else y + self.bias
+
+
+@dataclass(frozen=True)
+class RightFactor:
+    """Stands in for the keys or the values, so that each `@` in `attention` comes to `matmul`."""
+
+    array: Array
+    __array_ufunc__ = None  # this tells NumPy and CuPy to leave `their array @ self` to us
+
+    @property
+    def mT(self) -> "RightFactor":
+        return RightFactor(self.array.swapaxes(-1, -2))
+
+    def __rmatmul__(self, left: Array) -> Array:
+        return matmul(left, self.array)
+
+
+class WholeTile(Tile):
+    """Every row against every slot. The query heads of a group are stacked as extra rows."""
+
+    def attend(self, q: Array, memory: Array) -> Array:
+        k, v = memory[0][:, self.slots], memory[1][:, self.slots]
+        factors: Any = RightFactor(k), RightFactor(v)
+        stacked = q.reshape(len(k), -1, q.shape[-1])
+        return attention(stacked, factors[0], factors[1], self.mask).reshape(q.shape)
 
 
 def padded(tokens: Array, positions: Array, slots: Array, visible: Array) -> tuple[Array, Array]:
@@ -77,18 +121,23 @@ class GraphStorage(Storage):
         self.graphs: dict[tuple[int, ...], Callable[[Array, Array], None]] = {}
 
     def resize(self, size: int) -> None:
-        cupy().cuda.Device().synchronize()
+        with ONE_AT_A_TIME:
+            cupy().cuda.Device().synchronize()
         self.graphs.clear()  # they hold the old addresses
         super().resize(size)
 
     def run(self, tokens: Array, positions: Array, slots: Array, visible: Array) -> None:
         ids, marks = padded(tokens, positions, slots, visible)
-        if marks.shape not in self.graphs:
-            self.graphs[marks.shape] = Graph(self._forward, ids, marks)
-        self.graphs[marks.shape](ids, marks)
+        with ONE_AT_A_TIME:
+            if marks.shape not in self.graphs:
+                self.graphs[marks.shape] = Graph(self._forward, ids, marks)
+            self.graphs[marks.shape](ids, marks)
 
     def _forward(self, ids: Array, marks: Array) -> None:
-        everything = Tile(slice(None), slice(marks.shape[1]), as_mask(marks))
+        rows, span = marks.shape
+        mask = cupy().empty((self.network.heads // self.network.kv_heads, rows, span), np.float32)
+        mask[...] = as_mask(marks)  # once for each query head of a group
+        everything = WholeTile(slice(None), slice(span), mask.reshape(-1, span))
         self.fill(ids[0], ids[1], ids[2], [everything])
 
 
@@ -116,9 +165,10 @@ class Graph:
         self.graph.launch()
 
 
-def graph_cache(network: Transformer, idle: list[Storage]) -> Cache:
+def graph_cache(network: Transformer, idle: list[Storage]) -> TrieCache:
     """An empty cache. Its storage, with the graphs, passes through `idle` to a later one."""
-    storage = idle.pop() if idle else GraphStorage(network)
-    step = Cache(storage)
+    with ONE_AT_A_TIME:
+        storage = idle.pop() if idle else GraphStorage(network)
+    step = TrieCache(storage)
     weakref.finalize(step, idle.append, storage)
     return step
