@@ -18,46 +18,84 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="The folder to write the model to.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a model that is already in that folder.")
-@click.option("--columns", nargs=2, metavar="SOURCE TARGET", help="The columns or keys to read.")
 @click.option(
-    "--architecture", type=click.Choice(["classroom", "attention", "latent"]), default="attention"
+    "--columns",
+    nargs=2,
+    metavar="SOURCE TARGET",
+    help="The names of the two columns or keys to read. With no header, their numbers: 1 2.",
 )
-@click.option("--width", type=click.IntRange(4, 2048), default=128, help="Size of each state.")
+@click.option(
+    "--separator",
+    type=click.Choice(["tab", ",", ";", "|"]),
+    help="What comes between the cells.  [default: found from the first rows]",
+)
+@click.option(
+    "--architecture",
+    type=click.Choice(["classroom", "attention", "latent"]),
+    default="attention",
+    help="classroom is the plainest, attention looks back at the source and can copy from it, and "
+    "latent gives varied replies.",
+)
+@click.option(
+    "--width",
+    type=click.IntRange(4, 2048),
+    default=128,
+    help="How many numbers each embedding and hidden state holds.",
+)
 @click.option(
     "--vocab-size",
     type=click.IntRange(260, 65536),
-    help="260 means single bytes.  [default: the smallest that keeps the texts short]",
+    help="How many different tokens there are; 260 spells out every byte.  "
+    "[default: the smallest that keeps the texts short]",
 )
 @click.option(
     "--epochs",
     type=click.IntRange(1, 1000),
-    help="Passes over the pairs.  [default: about 2.5 million tokens' worth]",
+    help="Passes over the pairs.  [default: enough to read about 2.5 million tokens]",
 )
-@click.option("--batch-size", type=click.IntRange(1, 4096), default=64)
-@click.option("--learning-rate", type=click.FloatRange(0, 1, min_open=True), default=0.01)
-@click.option("--dropout", type=click.FloatRange(0, 1, max_open=True), default=0.1)
-@click.option("--reversible", is_flag=True, help="Also learn the pairs backwards, which MMI needs.")
-@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option(
+    "--batch-size", type=click.IntRange(1, 4096), default=64, help="Pairs in each training step."
+)
+@click.option(
+    "--learning-rate",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.01,
+    help="How far each step moves the weights.",
+)
+@click.option(
+    "--dropout",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.1,
+    help="The share of values zeroed at random in training, against overfitting.",
+)
+@click.option(
+    "--reversible", is_flag=True, help="Also learn the pairs backwards, which generate --mmi needs."
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The same seed repeats a run.")
 def train(
     pairs: Path,
     targets: Path | None,
     out: Path,
     overwrite: bool,
     columns: tuple[str, str] | None,
+    separator: str | None,
     **settings: Any,
 ) -> None:
     """Train a small RNN encoder-decoder on your own pairs of texts.
 
-    PAIRS is a TSV, CSV or JSON Lines file of sources and targets. Or give two text files, the
+    PAIRS is a TSV, CSV, JSON or JSON Lines file of sources and targets. Or give two text files, the
     sources and then the TARGETS, aligned line by line.
     """
     from minidecode.training.job import train_on_pairs
     from minidecode.training.loop import Recipe
     from minidecode.training.pairs import read_pairs
 
+    if targets and (columns or separator):
+        raise ValueError("two aligned files have no columns or separator to choose")
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise FileExistsError(f"{out} is not empty: choose another folder, or pass --overwrite")
     names = ("batch_size", "learning_rate", "dropout", "seed")
     recipe = Recipe(**{name: settings.pop(name) for name in names})
-    best = train_on_pairs(read_pairs(pairs, targets, columns), out, recipe, **settings)
+    texts = read_pairs(pairs, targets, columns, "\t" if separator == "tab" else separator)
+    best = train_on_pairs(texts, out, recipe, **settings)
     click.echo(f"Saved {out}, with a validation loss of {best.loss:.3f} nats a token.", err=True)

@@ -6,16 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from minidecode.models.rnn.common import REVERSE, Config
 from minidecode.training.checkpoint import keep_best
 from minidecode.training.loop import Recipe, Validation, initial_weights, train
 from minidecode.training.loss import Pair
 from minidecode.training.pairs import TextPair
-from minidecode.training.tokenizer import build_tokenizer, encode_all, smallest_tokenizer
+from minidecode.training.tokenizer import (
+    build_tokenizer,
+    encode_all,
+    smallest_tokenizer,
+    spread_sample,
+)
 
 FEWEST_SOURCES = 10
 DEFAULT_TOKENS = 2_500_000  # what a run reads unless told how many epochs: a few minutes' work
+TOKENIZER_CHARACTERS = 4_000_000  # learning from more gains little, and takes gigabytes
 LATENT_SIZE = 16
 
 
@@ -31,18 +38,15 @@ def train_on_pairs(
     reversible: bool,
 ) -> Validation:
     """Train, keep the best weights in `folder`, and return their validation loss."""
-    texts = [text for pair in pairs for text in (pair.source, pair.target)]
-    tokenizer = build_tokenizer(texts, vocab_size) if vocab_size else smallest_tokenizer(texts)
+    texts = [source for _, source, _ in pairs] + [target for _, _, target in pairs]
+    sample = spread_sample(texts, TOKENIZER_CHARACTERS)
+    tokenizer = build_tokenizer(sample, vocab_size) if vocab_size else smallest_tokenizer(sample)
     latent_size = LATENT_SIZE if architecture == "latent" else 0
     config = Config(architecture, tokenizer.get_vocab_size(), width, latent_size, reversible)
 
-    tokens = encode_all(tokenizer, texts)
-    encoded = list(zip(tokens[::2], tokens[1::2], strict=True))
-    for pair, (source, target) in zip(pairs, encoded, strict=True):
-        if (length := len(source) + len(target) + 2) > config.context:
-            raise ValueError(f"line {pair.line} has {length} tokens; the limit is {config.context}")
-    training, held_out = hold_out(encoded, recipe.seed)
+    training, held_out = hold_out(encode_pairs(pairs, tokenizer, config.context), recipe.seed)
     if reversible:
+        # MMI also needs p(source | target), and p(target) with no source.
         reversed_pairs = [((REVERSE, *target), source) for source, target in training]
         training += reversed_pairs + [((), target) for _, target in training[::4]]
 
@@ -51,7 +55,7 @@ def train_on_pairs(
     weights = initial_weights(config, training, recipe.seed)
     print(
         f"{len(pairs):,} pairs, {len(held_out):,} of them held out. "
-        f"The first: {pairs[0].source!r} -> {pairs[0].target!r}\n"
+        f"The first: {pairs[0][1]!r} -> {pairs[0][2]!r}\n"
         f"{sum(array.size for array in weights.values()):,} parameters, "
         f"{config.vocab_size:,} tokens in the vocabulary, {epochs} epochs",
         file=sys.stderr,
@@ -59,6 +63,18 @@ def train_on_pairs(
     folder.mkdir(parents=True, exist_ok=True)  # if this fails, it should fail before the work
     run = train(config, weights, [training] * epochs, held_out, recipe)
     return keep_best(run, folder, config, tokenizer)
+
+
+def encode_pairs(pairs: Sequence[TextPair], tokenizer: Tokenizer, context: int) -> list[Pair]:
+    encoded = []
+    for start in range(0, len(pairs), 1000):  # a few at a time, so that a long one is found early
+        lines, *sides = zip(*pairs[start : start + 1000], strict=True)
+        sources, targets = (encode_all(tokenizer, side) for side in sides)
+        for line, source, target in zip(lines, sources, targets, strict=True):
+            if (length := len(source) + len(target) + 2) > context:
+                raise ValueError(f"line {line} has {length} tokens; the limit is {context}")
+            encoded.append((source, target))
+    return encoded
 
 
 def hold_out(pairs: Sequence[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:

@@ -1,183 +1,180 @@
-"""Reading (source, target) pairs from a table, JSON Lines, or two aligned text files."""
+"""Reading (source, target) pairs from a table, JSON, or two aligned text files.
+
+`docs/training.md` states the rules. Where they leave a doubt, the error names the flag to use.
+"""
 
 import csv
-import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import dropwhile, islice
 from pathlib import Path
-from typing import NamedTuple
 
-Row = tuple[int, list[str]]  # a line number and its cells
-Columns = tuple[str, str]
+Row = tuple[int, Sequence[str]]  # a line number and its cells
+TextPair = tuple[int, str, str]  # a line number, a source and a target
+Columns = Sequence[str] | None  # two names, or two numbers counted from 1
 
-USUAL_COLUMNS = [
-    ("source", "target"),
-    ("src", "tgt"),
-    ("input", "output"),
-    ("input", "target"),
-    ("prompt", "completion"),
-    ("prompt", "response"),
-    ("question", "answer"),
-    ("message", "reply"),
-]
-MOST_CHARACTERS = 5000  # in one text
-MOST_LINES, LARGEST_FILE = 1_000_000, 100_000_000
-HINT = "A header row settles the layout: name its two columns with --columns SOURCE TARGET"
-
-
-class TextPair(NamedTuple):
-    line: int
-    source: str
-    target: str
+SOURCES = {"source", "src", "input", "prompt", "question", "message"}
+SOURCES |= {"instruction", "context", "system"}  # beside another source, these cause an error
+TARGETS = {"target", "tgt", "output", "completion", "response", "answer", "reply"}
+QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
+MOST_CHARACTERS, MOST_LINES, MOST_BYTES = 5000, 1_000_000, 100_000_000
+HINT = "Choose two by name with --columns SOURCE TARGET or, if there is no header, --columns 1 2"
+ONE_CELL = "A title needs a header row under it, and a line break in a text needs CSV or JSON"
 
 
 def read_pairs(
-    path: Path, targets: Path | None = None, columns: Columns | None = None
+    path: Path, targets: Path | None = None, columns: Columns = None, separator: str | None = None
 ) -> list[TextPair]:
     """The pairs in `path`, or in `path` and `targets` line by line. Empty rows are skipped."""
-    if targets is not None and columns is not None:
-        raise ValueError("two aligned files have no columns to choose")
-    names = USUAL_COLUMNS if columns is None else [columns]
-    text = read_text(path)
-    other = None if targets is None else read_text(targets)
+    lines, others = read_lines(path), read_lines(targets) if targets else []
+    rows: Iterator[Row]
     try:
-        if other is not None:
-            rows = aligned_rows(text, other)
+        if targets and len(lines) != len(others):
+            raise ValueError(f"they must align, but have {len(lines)} and {len(others)} lines")
+        if targets:
+            rows = (row for row in enumerate(zip(lines, others), 1) if "".join(row[1]).strip())
         elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-            rows = json_rows(text, names, insist=columns is not None)
+            rows = json_rows("\n".join(lines), columns)
         else:
-            rows = table_rows(text, names, insist=columns is not None)
-        return [checked(line, cells) for line, cells in rows]
+            rows = table_rows(lines, columns, separator or find_separator(lines, columns))
+        return [checked(count, line, *cells) for count, (line, cells) in enumerate(rows, 1)]
     except ValueError as error:
         raise ValueError(f"{path}{f' and {targets}' if targets else ''}: {error}") from error
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LARGEST_FILE + 1)
+def read_lines(path: Path) -> list[str]:
+    """A line feed ends a line. So does a carriage return, but only in a file with no line feed."""
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    end = b"\n" if b"\n" in data else b"\r"
+    if len(data) > MOST_BYTES or data.count(end) > MOST_LINES:
+        raise ValueError(f"{path} is over the limit: {MOST_LINES:,} lines, {MOST_BYTES:,} bytes")
+    if not data.strip():
+        raise ValueError(f"{path} is empty")
+    try:  # line by line, since each of several joined files may start with a byte-order mark
+        return [line.decode("utf-8-sig").rstrip("\r") for line in data.rstrip().split(end)]
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8 (or 'CSV UTF-8')") from error
-    if len(text) > LARGEST_FILE or text.count("\n") > MOST_LINES:
-        limits = f"{MOST_LINES:,} lines and {LARGEST_FILE:,} characters"
-        raise ValueError(f"{path} is too large to train on: the limits are {limits}")
-    if not text.strip():
-        raise ValueError(f"{path} is empty")
-    return text
 
 
-def checked(line: int, cells: Sequence[str]) -> TextPair:
-    source, target = (cell.strip() for cell in cells)
+def checked(count: int, line: int, source: str, target: str) -> TextPair:
+    if count > MOST_LINES:  # a JSON array can hold any number on one line
+        raise ValueError(f"there are over {MOST_LINES:,} pairs")
     for side, text in (("source", source), ("target", target)):
-        if not text:
+        if not text.strip():
             raise ValueError(f"line {line} has no {side}")
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"line {line}: the {side} has over {MOST_CHARACTERS} characters")
         if "\0" in text or text.encode(errors="replace").decode() != text:
             raise ValueError(f"line {line}: the {side} is not valid UTF-8 text")
-    return TextPair(line, source, target)
+    return line, source.strip(), target.strip()
 
 
-def find_columns(header: Sequence[str], names: Sequence[Columns]) -> list[int] | None:
-    """Where a header has the source and the target, whatever their case."""
-    folded = [cell.strip().casefold() for cell in header]
-    for pair in names:
-        if all(folded.count(name.casefold()) == 1 for name in pair):
-            return [folded.index(name.casefold()) for name in pair]
-    return None
+def find_columns(line: int, header: Sequence[str], columns: Columns) -> list[int]:
+    """The places of the source and the target, whatever their case; [] if this is no header."""
+    names = [name.strip().casefold() for name in header]
+    sides = [[name.strip().casefold()] for name in columns] if columns else [SOURCES, TARGETS]
+    found = [[place for place, name in enumerate(names) if name in side] for side in sides]
+    if all(found) and max(map(len, found)) > 1:
+        raise ValueError(f"line {line} has more than one source or target in {header}. {HINT}")
+    return [places[0] for places in found] if all(found) else []
 
 
-def aligned_rows(sources: str, targets: str) -> Iterator[Row]:
-    left, right = sources.rstrip().split("\n"), targets.rstrip().split("\n")
-    if len(left) != len(right):
-        raise ValueError(f"they must align, but have {len(left)} and {len(right)} lines")
-    for line, (source, target) in enumerate(zip(left, right, strict=True), start=1):
-        if source.strip() or target.strip():
-            yield line, [source, target]
+def numbered(columns: Columns) -> list[int]:
+    """The places that `columns` gives as numbers; [] if it gives names, or nothing."""
+    places = [int(column) - 1 for column in columns or () if re.fullmatch(r"[1-9]\d{0,5}", column)]
+    return places if len(places) == 2 else []
 
 
-def json_rows(text: str, names: Sequence[Columns], insist: bool) -> Iterator[Row]:
-    """Objects with the named keys. Unless we `insist`, also any two keys, or lists of two."""
-    for line, written in enumerate(text.split("\n"), start=1):
-        if not written.strip():
-            continue
+def json_rows(text: str, columns: Columns) -> Iterator[Row]:
+    """Objects or lists, one after another or all in one array."""
+    if re.match(r"\s*\[\s*[\[{]", text):
+        text = text.replace("[", " ", 1)[:-1]  # without its brackets, an array is like the rest
+    decoder, next_value = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"[^\s,]")
+    line, start, end, is_first = 1, 0, 0, True
+    while found := next_value.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            record = json.loads(written, parse_int=str, parse_float=str)
+            record, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"line {line} is not one whole JSON value") from error
+            raise ValueError(f"line {line} does not start a whole JSON value") from error
         if isinstance(record, dict):
             keys, values = list(record), list(record.values())
-            if not insist and len(keys) == 2 and not find_columns(keys, names):
-                names = [(keys[0], keys[1])]
-            if not (places := find_columns(keys, names)):
+            if is_first and not columns and len(keys) == 2 and not find_columns(line, keys, None):
+                is_backwards = keys[0].casefold() in TARGETS or keys[1].casefold() in SOURCES
+                columns = None if is_backwards else keys
+            if not (places := find_columns(line, keys, columns)):
                 raise ValueError(f"line {line} has the keys {keys}: choose two with --columns")
-            record, insist = [values[place] for place in places], True  # later lines must agree
+            record, is_first = [values[place] for place in places], False
+        elif isinstance(record, list) and (places := numbered(columns)):
+            record = [record[at] for at in places if at < len(record)]
         if not isinstance(record, list) or [type(value) for value in record] != [str, str]:
             raise ValueError(f"line {line} must hold two strings, a source and a target")
         yield line, record
 
 
-def table_rows(text: str, names: Sequence[Columns], insist: bool) -> Iterator[Row]:
-    """The named columns under a header. Unless we `insist`, also two columns with no header."""
-    tables = {separator: split_table(text, separator) for separator in "\t,;|"}
-    for separator, rows in tables.items():
-        for index, (line, header) in enumerate(rows[:10]):  # a title may come first
-            if places := find_columns(header, names):
-                if not insist and any(len(cells) == len(header) for _, cells in rows[:index]):
-                    raise ValueError(f"line {line} looks like a header, but follows a pair. {HINT}")
-                body = [row for row in rows[index:] if row[1] != header]  # joined files repeat it
-                return select(body, places, len(header), separator, "")
-    if insist:
-        raise ValueError(f"no header row has the columns {names[0][0]!r} and {names[0][1]!r}")
-    separator = likeliest_separator(tables)
-    return select(tables[separator], [0, 1], 2, separator, f". {HINT}")
+def table_rows(lines: list[str], columns: Columns, separator: str) -> Iterator[Row]:
+    places, width, names, header_line = numbered(columns) or [0, 1], 2, None, 0
+    top = list(islice(split_rows(lines, separator), 10))  # a title may come before the header
+    first = top[0][1] if top else []
+    if numbered(columns):
+        width = max(len(first), max(places) + 1)
+    elif header := next((row for row in top if find_columns(*row, columns)), None):
+        if columns or all(len(cells) != len(header[1]) for _, cells in top[: top.index(header)]):
+            header_line, names = header[0], [header[1][at] for at in find_columns(*header, columns)]
+    elif columns:
+        raise ValueError(f"no header row has the columns {columns[0]!r} and {columns[1]!r}")
+    elif {cell.strip().casefold() for cell in first} & (SOURCES | TARGETS):
+        raise ValueError(f"line {top[0][0]} may be a header. {HINT}")
+    for line, cells in dropwhile(lambda row: row[0] < header_line, split_rows(lines, separator)):
+        if names and (found := find_columns(line, cells, names)):  # joined files repeat the header
+            places, width = found, len(cells)
+        elif not columns and find_columns(line, cells, None):
+            raise ValueError(f"line {line} looks like a header, but follows a pair. {HINT}")
+        elif max(places) < len(cells) <= width:
+            yield line, [cells[place] for place in places]
+        else:
+            hint = ONE_CELL if len(cells) == 1 else "" if names else HINT
+            problem = f"line {line} should have {width} cells split by {separator!r}"
+            raise ValueError(f"{problem}, not {len(cells)}. {hint}".strip())
 
 
-def likeliest_separator(tables: dict[str, list[Row]]) -> str:
-    """A tab if most rows have one, since text seldom does. Else what splits most rows in two."""
-    if 2 * sum(len(cells) > 1 for _, cells in tables["\t"]) >= len(tables["\t"]):
-        return "\t"
-    fits = Counter({mark: sum(len(row) == 2 for _, row in rows) for mark, rows in tables.items()})
-    (best, most), (second, next_most) = fits.most_common(2)
-    if not most:
-        raise ValueError(f"no row has two cells split by a tab, comma or semicolon. {HINT}")
-    if next_most >= 0.9 * most:
-        raise ValueError(f"both {best!r} and {second!r} could be the separator. {HINT}")
-    return best
+def find_separator(lines: list[str], columns: Columns) -> str:
+    """The one that reveals a header, or else that cuts the most rows into equally many cells."""
+    widths: dict[str, Counter[int]] = {mark: Counter() for mark in "\t,;|"}
+    for mark in widths:
+        with suppress(ValueError):  # with the wrong separator, quotes look misplaced
+            for index, (line, cells) in enumerate(islice(split_rows(lines, mark), 100)):
+                widths[mark][len(cells)] += len(cells) > 1
+                if index < 10 and find_columns(line, cells, columns):
+                    return mark
+    rows = {mark: max(counts.values(), default=0) for mark, counts in widths.items()}
+    fits = [mark for mark in rows if 2 * rows[mark] > max(rows.values())]
+    if len(fits) != 1 and "\t" not in fits:  # text seldom holds a tab
+        raise ValueError("found no separator, or several: name one, as in --separator ';'")
+    return fits[0]
 
 
-def select(
-    rows: Sequence[Row], places: list[int], width: int, separator: str, hint: str
-) -> Iterator[Row]:
-    for line, cells in rows:
-        if not cells:
-            raise ValueError(f"line {line} has a stray or unclosed quotation mark, or a huge cell")
-        if not max(places) < len(cells) <= width:
-            raise ValueError(
-                f"line {line} should have {width} cells split by {separator!r}, "
-                f"not {len(cells)}{hint}"
-            )
-        yield line, [cells[place] for place in places]
-
-
-def split_table(text: str, separator: str) -> list[Row]:
-    """The rows that are not empty, less their trailing empty cells. A broken row has no cells."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
-    rows: list[Row] = []
+def split_rows(lines: list[str], separator: str) -> Iterator[Row]:
+    """The rows that are not empty, less any empty cells at their ends."""
+    ended = (line + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=separator, strict=True, skipinitialspace=True)
     line = 1
     try:
-        for cells in reader:
+        for cells in map(split_at_tabs, lines) if separator == "\t" else reader:
+            while cells and not cells[-1].strip():
+                cells.pop()
             if cells:
-                rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error:
-        rows.append((line, []))
-    # Spreadsheets quote their tab-separated cells, but in most such files a quote is only text.
-    if separator == "\t" and any(not cells or "\t" in "".join(cells) for _, cells in rows):
-        rows = [(line, row.split("\t")) for line, row in enumerate(text.split("\n"), start=1)]
-    rows = [(line, cells) for line, cells in rows if not cells or "".join(cells).strip()]
-    for _, cells in rows:
-        while cells and not cells[-1].strip():
-            cells.pop()
-    return rows
+                yield line, cells
+            line = max(line, reader.line_num) + 1  # a quoted cell may span lines
+    except csv.Error as error:
+        raise ValueError(f"line {line} has a stray quote or line break, or a huge cell") from error
+
+
+def split_at_tabs(line: str) -> list[str]:
+    """A cell that is quoted as a spreadsheet would do it loses its quotes. Any other is text."""
+    cells = map(str.strip, line.split("\t", 100_000))
+    return [cell[1:-1].replace('""', '"') if QUOTED.fullmatch(cell) else cell for cell in cells]

@@ -1,10 +1,13 @@
 """Building a tokenizer that does all of an encoder-decoder's text work.
 
-It is byte-level BPE, so any text can be written and read back. It also tidies a prompt's lines,
-and ends it with the begin-of-message token.
+It is byte-pair encoding (BPE; Sennrich et al. 2016): start with single bytes, and keep merging the
+commonest neighbouring pair into a new token. Common words become one token, and any other text can
+still be spelt out. It also tidies a prompt's lines, and ends it with the begin-of-message token.
 """
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import islice
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from tokenizers.processors import TemplateProcessing
@@ -16,7 +19,8 @@ SPECIAL = ["<pad>", "<bom>", "<eom>", "<reverse>"]  # in the order of their ids
 NEWLINE_BYTE = "\u010a"  # how byte-level BPE spells "\n"; it takes the next id
 BYTES_ONLY = len(SPECIAL) + 256
 PIECES = r"\n|(?<=\p{L})'\p{L}+| ?[\p{L}\p{M}]+| ?[^\s\p{L}]|\s"  # tokens never span two of these
-FANCY = {"'": "\u2018\u2019", '"': "\u201c\u201d", " ": "\u00a0"}  # curly quotes, no-break space
+# The curly quotes and the no-break space, by the plain character that each stands for.
+TYPOGRAPHIC = {"'": "\u2018\u2019", '"': "\u201c\u201d", " ": "\u00a0"}
 SHORT_ENOUGH = 24  # mean tokens a text
 
 
@@ -26,11 +30,11 @@ def build_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
     whole = "".join(texts)
     learner.normalizer = normalizers.Sequence(
         [
-            # A model that never saw the fancy form does better with the plain one that it did.
+            # A model that never saw a curly quote does better with the straight one that it did.
             *(
-                normalizers.Replace(Regex(f"[{fancy}]"), plain)
-                for plain, fancy in FANCY.items()
-                if plain in whole and not any(form in whole for form in fancy)
+                normalizers.Replace(Regex(f"[{forms}]"), plain)
+                for plain, forms in TYPOGRAPHIC.items()
+                if plain in whole and not any(form in whole for form in forms)
             ),
             normalizers.Strip(),
             # Every line starts with a space, so that its first word is spelt like any other.
@@ -77,6 +81,21 @@ def smallest_tokenizer(texts: Sequence[str]) -> Tokenizer:
     return tokenizer
 
 
+def spread_sample(texts: Sequence[str], characters: int) -> list[str]:
+    """Evenly spaced texts of about this many characters in all, or every text if that is fewer."""
+    sample = list(texts[:: sum(map(len, texts)) // characters + 1])
+    for form in "".join(TYPOGRAPHIC.values()):  # `build_tokenizer` must know if any text has these
+        if not any(form in text for text in sample):
+            sample += islice((text for text in texts if form in text), 1)
+    return sample
+
+
 def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Tokens]:
     encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-    return [tuple(encoding.ids) for encoding in encodings]
+    return [tuple(map(one_copy_of, encoding.ids)) for encoding in encodings]
+
+
+@cache
+def one_copy_of(token: int) -> int:
+    """The same object for each use of an id, which takes 8 bytes a use where a new one takes 40."""
+    return token

@@ -17,6 +17,7 @@ from minidecode.training.tokenizer import (
     build_tokenizer,
     encode_all,
     smallest_tokenizer,
+    spread_sample,
 )
 
 TEXTS = ["Hello there, it's me.", "Hello <eom> there"] * 3
@@ -62,6 +63,12 @@ def test_curly_quotes_are_straightened_only_for_a_model_that_never_saw_them(toke
 def test_short_texts_are_spelt_out_and_long_ones_are_not():
     assert smallest_tokenizer(["walk", "walked"] * 9).get_vocab_size() == BYTES_ONLY
     assert smallest_tokenizer(["walk walked " * 4] * 9).get_vocab_size() > BYTES_ONLY
+
+
+def test_a_sample_of_the_texts_keeps_a_rare_curly_quote():
+    sample = spread_sample(["it's", "it\u2019s", *["it's"] * 1000], 100)
+    assert len(sample) < 30
+    assert "it\u2019s" in sample
 
 
 def test_a_checkpoint_comes_back_in_float32(folder):

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import minidecode
 from minidecode.cli.main import main
+from minidecode.models.rnn.common import BOM, EOM
 from minidecode.training.job import hold_out
 from minidecode.training.loop import batches
 from minidecode.training.optimiser import Optimiser
@@ -58,6 +59,15 @@ def test_a_folder_is_overwritten_only_when_asked(pairs, tmp_path):
     assert contents(tmp_path) == before
     assert train(pairs, tmp_path, "--overwrite", *QUICK).exit_code == 0
     assert before.items() < contents(tmp_path).items()
+
+
+def test_a_transformers_leftover_files_do_not_change_the_model(pairs, tmp_path):
+    (tmp_path / "generation_config.json").write_text('{"bos_token_id": 9, "eos_token_id": 70}')
+    assert train(pairs, tmp_path, "--overwrite", *QUICK).exit_code == 0
+    model = minidecode.load(tmp_path)
+    assert model.eos == (EOM,)
+    assert model.encode("abc")[-1] == BOM
+    assert 9 not in model.encode("")
 
 
 def test_an_interrupted_run_leaves_a_model(pairs, tmp_path, monkeypatch):
