@@ -6,6 +6,7 @@ that little work goes on padding, and the states that were least recently used a
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -33,10 +34,12 @@ class Memo:
     def __call__(self, prefixes: Sequence[Tokens]) -> Array:
         source_of = {prefix: self.rnn.source_of(prefix) for prefix in map(tuple, prefixes)}
         batches = similar_lengths(source_of)
-        logits = np.concatenate([self.logits(batch) for batch in batches])
+        parts = [self.logits(batch) for batch in batches]
         self.forget_others({*source_of, *source_of.values()})
-        row_of = {prefix: row for row, prefix in enumerate(p for batch in batches for p in batch)}
-        return logits[self.rnn.on_device([row_of[tuple(prefix)] for prefix in prefixes])]
+        if len(batches[0]) == len(prefixes):  # one batch with no repeats, so already in order
+            return parts[0]
+        row_of = {prefix: row for row, prefix in enumerate(chain.from_iterable(batches))}
+        return np.concatenate(parts)[self.rnn.on_device([row_of[tuple(p)] for p in prefixes])]
 
     def logits(self, source_of: dict[Tokens, Tokens]) -> Array:
         """The logits after each prefix of one batch, which maps them to their sources."""
@@ -84,6 +87,8 @@ class Memo:
 
 def similar_lengths(source_of: dict[Tokens, Tokens]) -> list[dict[Tokens, Tokens]]:
     """The same prefixes and sources, in batches of at most `BATCH_POSITIONS` once padded."""
+    if len(source_of) * (max(map(len, source_of.values())) + 1) <= BATCH_POSITIONS:
+        return [source_of]
     batches: list[dict[Tokens, Tokens]] = [{}]
     for prefix, source in sorted(source_of.items(), key=lambda item: len(item[1])):
         if (len(batches[-1]) + 1) * (len(source) + 1) > BATCH_POSITIONS:
@@ -107,6 +112,8 @@ def unpadded(batch: State, row: int, source: Tokens) -> State:
 
 def padded(rows: Sequence[State], only: str | None = None) -> State:
     """The rows as one batch, with zeros (PAD) on the left of the shorter ones."""
+    if len(rows) == 1:
+        return {name: array[None] for name, array in rows[0].items()}
     batch = {}
     for name, first in rows[0].items():
         if only in (None, name):
