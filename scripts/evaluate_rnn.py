@@ -83,15 +83,16 @@ def measures(outputs: list[str], sources: list[str], references: list[str]) -> s
     bleu = corpus_bleu(outputs, [references], lowercase=True).score
     pinc = 100 - np.mean(corpus_bleu(outputs, [sources], lowercase=True).precisions)
     length = np.mean([len(words(output)) for output in outputs])
+    unchanged = np.mean([words(a) == words(b) for a, b in zip(outputs, sources, strict=True)])
     return (
         f"{bleu:.2f} | {pinc:.1f} | {distinct(outputs, 1):.3f} | {distinct(outputs, 2):.3f} | "
-        f"{length:.1f} | {on_topic(outputs, sources, references):.0%}"
+        f"{length:.1f} | {on_topic(outputs, sources, references):.0%} | {unchanged:.0%}"
     )
 
 
 def compare(folder: Path, decoders: Decoders, sources: list[str], references: list[str]) -> None:
-    print("| Decoder | BLEU | PINC | Distinct-1 | Distinct-2 | Length | On topic |")
-    print("|---" * 7 + "|")
+    print("| Decoder | BLEU | PINC | Distinct-1 | Distinct-2 | Length | On topic | Unchanged |")
+    print("|---" * 8 + "|")
     print(f"| The references | {measures(references, sources, references)} |")
     print(f"| Copying the input | {measures(sources, sources, references)} |")
     model, outputs = minidecode.load(folder), {}

@@ -53,9 +53,10 @@ def train_on_pairs(
     size = sum(len(source) + len(target) + 2 for source, target in training)
     epochs = epochs or min(max(math.ceil(DEFAULT_TOKENS / size), 2), 100)
     weights = initial_weights(config, training, recipe.seed)
+    _, first_source, first_target = pairs[0]
     print(
         f"{len(pairs):,} pairs, {len(held_out):,} of them held out. "
-        f"The first: {pairs[0][1]!r} -> {pairs[0][2]!r}\n"
+        f"The first: {first_source!r} -> {first_target!r}\n"
         f"{sum(array.size for array in weights.values()):,} parameters, "
         f"{config.vocab_size:,} tokens in the vocabulary, {epochs} epochs",
         file=sys.stderr,
