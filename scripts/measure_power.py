@@ -43,7 +43,7 @@ def false_alarms(trials):
         "16 Zipf tokens": zipf(16),
         "1,000 Zipf tokens": zipf(1000),
     }
-    columns = [(draws, alpha) for alpha in (0.5, 0.05) for draws in (20, 20_000)]
+    columns = [(draws, alpha) for alpha in (0.5, 0.05) for draws in (200, 20_000)]
     table(
         ["Correct sampler", *(f"alpha {alpha}, {draws:,} draws" for draws, alpha in columns)],
         [
@@ -55,6 +55,7 @@ def false_alarms(trials):
 
 def power(trials):
     small, large = zipf(16), zipf(LARGE)
+    mixed = np.random.default_rng(0).permutation(large)  # so that ids say nothing about ranks
     cases = {
         "Temperature 10% too high": (small / 1.1, small),
         "Temperature 10% too low": (small / 0.9, small),
@@ -67,6 +68,10 @@ def power(trials):
         ),
         "Temperature 2% too high, 49,152 tokens": (large / 1.02, large),
         "The last 1% of the mass is lost, 49,152 tokens": (filters.top_p(large, 0.99), large),
+        "The last 1,000 ids are lost, 49,152 tokens": (
+            filters.ban(mixed, range(LARGE - 1000, LARGE)),
+            mixed,
+        ),
     }
     sizes = (2000, 20_000, 200_000)
     table(
@@ -82,15 +87,15 @@ def speed():
     probs, seconds = softmax(zipf(LARGE)), []
     outcomes = np.random.default_rng(0).choice(LARGE, 20_000, p=probs)
     for _ in range(21):
-        start = time.perf_counter()
+        start = time.process_time()
         assert_samples_from(lambda rng, n: outcomes, probs)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     print(f"One assertion over {LARGE:,} tokens, less the draws: {np.median(seconds) * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000, help="runs for each cell of a table")
+    parser.add_argument("--trials", type=int, default=200, help="runs for each cell of a table")
     trials = parser.parse_args().trials
     if trials < 1:
         parser.error("--trials must be at least 1")

@@ -3,14 +3,9 @@
 from minidecode.decoders.hypothesis import Stopping
 from minidecode.testing.contracts import assert_filter_contract, assert_step_contract
 from minidecode.testing.exact import decoder_distribution, sequence_distribution, total_variation
-from minidecode.testing.frequencies import (
-    Event,
-    Mismatch,
-    Report,
-    assert_counts_match,
-    assert_samples_from,
-)
+from minidecode.testing.frequencies import assert_counts_match, assert_samples_from
 from minidecode.testing.joint import assert_independent, assert_without_replacement
+from minidecode.testing.reports import Event, Mismatch, Report
 from minidecode.testing.toys import ToyModel, tiny_model
 
 __all__ = [

@@ -1,12 +1,14 @@
 """What every step and every filter must obey, checked on seeded inputs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, log_softmax, softmax
-from minidecode.testing.frequencies import as_floats
+from minidecode.testing.inputs import as_floats
+from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
 
 def assert_step_contract(
@@ -21,10 +23,10 @@ def assert_step_contract(
 ) -> None:
     """Check that each row of a step depends on its own prefix alone, whatever was asked before.
 
-    The step gets the batches that decoders send: extended, branched, rewound, repeated and ragged.
-    Its log-probabilities must be within `tolerance` of those that `twin`, its uncached form, gives
-    each prefix alone. With no twin, the step is compared with itself. Every prefix is the `prompt`
-    and 1 to `longest` more tokens.
+    The step gets the batches that decoders send: extended, branched, rewound, repeated and of mixed
+    lengths. Its log-probabilities must be within `tolerance` of those that `twin`, the same model
+    without a cache, gives each prefix alone. With no twin, the step is compared with itself. Every
+    prefix is the `prompt` and 1 to `longest` more tokens.
     """
     if calls < 2 or longest < 1:
         raise ValueError("calls must be at least 2, and longest at least 1")
@@ -56,6 +58,7 @@ def assert_step_contract(
 def _batches(
     rng: np.random.Generator, vocab_size: int, longest: int, calls: int
 ) -> Iterator[list[Tokens]]:
+    """Batches of prefixes, each made by changing an earlier prefix as some decoder might."""
     alphabet = rng.permutation(vocab_size)[:3]  # so few that prefixes often share a start or an end
 
     def tokens(count: int) -> Tokens:
@@ -63,9 +66,9 @@ def _batches(
 
     def vary(old: Tokens) -> Tokens:
         cut = int(rng.integers(len(old)))
-        extended, leapt, rewound = old + tokens(1), old + tokens(3), old[: cut + 1]
+        extended, extended_by_3, rewound = old + tokens(1), old + tokens(3), old[: cut + 1]
         branched, edited = old[:cut] + tokens(1), old[:cut] + tokens(1) + old[cut + 1 :]
-        moves = [extended, extended, extended, leapt, rewound, branched, edited, old]
+        moves = [extended, extended, extended, extended_by_3, rewound, branched, edited, old]
         return moves[rng.integers(len(moves))][:longest]
 
     seen = [tokens(1)]
@@ -84,9 +87,10 @@ def assert_filter_contract(
 ) -> None:
     """Check a filter on flat, peaked, tied, huge and partly forbidden logits, in both float widths.
 
-    It must leave its input alone, return a distribution of the same shape, and keep forbidden
-    tokens forbidden. Unless you `skip` them, it must also give the same distribution when a
-    constant is added ("shift"), ids are reordered ("permutation") or rows are stacked ("batch").
+    It must leave its input alone, return a distribution of the same shape, keep forbidden tokens
+    forbidden, and not be random. Unless you `skip` them, three laws say that it gives the same
+    distribution when a constant is added ("shift"), ids are reordered ("permutation") or rows are
+    stacked ("batch").
     """
     skip = [skip] if isinstance(skip, str) else skip
     if unknown := set(skip) - set(OPTIONAL_LAWS):
@@ -98,10 +102,20 @@ def assert_filter_contract(
     # compare two results use only these rows: float64, and with no ties.
     rows = rng.normal(size=(12, vocab_size)) * np.geomspace(0.1, 30, 12)[:, None]
     rows[::3, rng.permutation(vocab_size)[: vocab_size // 2]] = -np.inf
-    lone = np.where(np.arange(vocab_size) == 1, -3.0, -np.inf)
-    for row in [*rows, *rows.round(), *(rows * 1e4), *(rows - 1e3), lone, np.zeros(vocab_size)]:
+    one_allowed = np.where(np.arange(vocab_size) == 1, -3.0, -np.inf)
+    flat = np.zeros(vocab_size)
+    for row in [*rows, *rows.round(), *(rows * 1e4), *(rows - 1e3), one_allowed, flat]:
         _filtered(apply, row)
         _filtered(apply, row.astype(np.float32))
+
+    def require_not_random(row: Array, repeats: int) -> None:
+        advice = ". To check the rest of the contract, give it the same seed in every call"
+        _require(
+            is_repeatable(partial(_filtered, apply, row), repeats), RANDOM_FILTER + advice, row
+        )
+
+    for row in rows:
+        require_not_random(row, repeats=10)
 
     order = rng.permutation(vocab_size)
     results = np.array([_filtered(apply, row) for row in rows])
@@ -113,8 +127,11 @@ def assert_filter_contract(
     for law in (law for law in OPTIONAL_LAWS if law not in skip):
         for row, before, after in zip(rows, results, laws[law]()):
             token = abs(after - before).argmax()
+            holds = abs(after - before)[token] < 1e-3
+            if not holds:  # a filter that acts only now and then may have got this far
+                require_not_random(row, repeats=1000)
             _require(
-                abs(after - before)[token] < 1e-3,
+                holds,
                 f"the {law} law fails: token {token} has probability {before[token]:.4g}, and "
                 f"then {after[token]:.4g}",
                 row,

@@ -12,6 +12,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from minidecode.decoders.hypothesis import Adjust, Hypothesis, Stopping, answer,
 from minidecode.decoders.sampling import Choose
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, checked, softmax
-from minidecode.testing.frequencies import Distribution, as_floats, probabilities
+from minidecode.testing.inputs import Distribution, as_floats, probabilities
+from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
 MOST_BRANCHES = 10_000
 Path = tuple[tuple[int, float], ...]  # each choice so far, and its probability
@@ -39,10 +41,17 @@ def sequence_distribution(
     """Each output's probability, by the chain rule. Penalties go in `adjust`, which comes first."""
     adjust = chain(adjust, filtered(*filters))
     live, finished = deque([(Hypothesis(prompt), 1.0)]), dict[Tokens, float]()
+
+    def next_token_probs(logits: Array, parent: Hypothesis) -> Array:
+        return softmax(checked(as_floats(adjust(logits.copy(), [parent]))))[0]
+
+    repeats = 64  # halved at each prefix: a small tree is checked well, and a large one quickly
     while live:
         parent, mass = live.popleft()
-        scores = checked(adjust(as_floats(step([parent.prefix])), [parent]))
-        probs = softmax(scores.astype(np.float64))[0]
+        compute = partial(next_token_probs, as_floats(step([parent.prefix])), parent)
+        if not is_repeatable(compute, repeats):
+            raise ValueError(f"{RANDOM_FILTER}, so there is no one distribution to compute")
+        probs, repeats = compute(), max(1, repeats // 2)
         possible = np.flatnonzero(probs).tolist()
         _require_room(len(finished) + len(live) + len(possible), limit)
         for token in possible:
@@ -89,7 +98,11 @@ def total_variation(first: Distribution, second: Distribution) -> float:
 
 
 class _Walk:
-    """Follow a script of choices. Past its end, take one option, and note the `others`."""
+    """One run of a decoder. It repeats the choices in `script`, and then makes its own.
+
+    The options that it passes over are saved in `others`, as scripts for later runs. `known` is the
+    number of branches that were found before this run.
+    """
 
     def __init__(self, script: Path, known: int, limit: int) -> None:
         self.script, self.known, self.limit = script, known, limit

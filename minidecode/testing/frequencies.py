@@ -1,244 +1,199 @@
 """Do these draws come from that distribution? A test that does not flake, and says what is wrong.
 
 Fix M events before looking at the draws: each outcome, runs of outcomes in order of probability,
-and "one of the k likeliest". An event of probability p, seen c times in N draws, fails when
+and ranges of ids. An event of probability p, seen c times in N draws, fails when
 
-    N * KL(c / N || p) > ln(2 M / alpha)          (the KL divergence of two coins)
+    N * KL(c / N || p) > ln(4 M / alpha)          (the KL divergence of two coins)
 
 By Chernoff's bound, a correct sampler strays that far to one side with probability at most
-alpha / 2M. So it fails any event with probability at most alpha. Nothing here is an approximation
-for large N, as a chi-square test is. One draw of an impossible outcome always fails.
+alpha / 4M, so it fails any event with probability at most alpha / 2. The other half of alpha goes
+to a test of the mean log-probability. One draw of an impossible outcome always fails.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from minidecode.step import Array
-
-# A vector indexed by outcome (a list, an array or a tensor), or a mapping from outcomes.
-Distribution = Any
-Draw = Callable[[np.random.Generator, int], Any]
+from minidecode.testing.chernoff import count_bands, count_evidence, mean_logprob
+from minidecode.testing.inputs import (
+    Distribution,
+    Draw,
+    drawn,
+    outcomes_and_values,
+    plain,
+    probabilities,
+    require_alpha,
+)
+from minidecode.testing.reports import Event, Mismatch, Report
 
 LISTED = 64  # every outcome is tested, but a report lists only this many that passed
-RELATIVE_SLACK, ABSOLUTE_SLACK = 1e-5, 1e-7  # a float32 sampler may be this far from p
-
-
-@dataclass(frozen=True)
-class Event:
-    """A set of outcomes. It passes when `observed` lies from `low` to `high`, both included."""
-
-    name: str
-    outcomes: Sequence[Any] = field(repr=False)
-    expected: float  # a count, like the rest
-    observed: int
-    low: int
-    high: int
-
-    @property
-    def passed(self) -> bool:
-        return self.low <= self.observed <= self.high
-
-    def __str__(self) -> str:
-        return (
-            f"{self.name}: expected {self.expected:,.1f}, observed {self.observed:,}, "
-            f"allowed {self.low:,} to {self.high:,}"
-        )
-
-
-@dataclass(frozen=True)
-class Report:
-    draws: int
-    alpha: float
-    events: Sequence[Event] = field(repr=False)  # single outcomes, likeliest first; then groups
-
-    @property
-    def failures(self) -> list[Event]:
-        return [event for event in self.events if not event.passed]
-
-    @property
-    def resolution(self) -> float:
-        """The smallest error in a frequency that fails, whichever event it is in."""
-        return max(max(e.high - e.expected, e.expected - e.low) for e in self.events) / self.draws
-
-    def __str__(self) -> str:
-        if failures := self.failures:
-            failures.sort(key=lambda event: event.expected > 0)
-            shown = [event for event in failures if len(event.outcomes) == 1][:6]
-            shown += [event for event in failures if len(event.outcomes) > 1][:2]
-            head = f"{self.draws:,} draws do not match the distribution (alpha = {self.alpha:g})"
-            return "\n  ".join([head, *map(str, shown)])
-        off = f"{self.resolution:.2g}"
-        return f"{self.draws:,} draws match: a frequency off by over {off} would have failed"
-
-
-class Mismatch(AssertionError):
-    """The draws do not match. `report` holds every event, as it does after a pass."""
-
-    @property
-    def report(self) -> Report:
-        return self.args[0]
+TIE_ADVICE = (
+    "This may be only a tie at the cut, broken another way: the impossible outcomes seem to stand "
+    "in for the least likely ones. To accept any tie-break, pass the logits as `ties=`."
+)
 
 
 def assert_samples_from(
-    draw: Draw, expected: Distribution, *, draws: int = 20_000, alpha: float = 1e-9, seed: int = 0
+    draw: Draw,
+    expected: Distribution,
+    *,
+    draws: int = 20_000,
+    alpha: float = 1e-9,
+    seed: int = 0,
+    ties: Any = None,
 ) -> Report:
     """Check that draw(rng, n) returns n independent outcomes with the `expected` probabilities.
 
     >>> print(assert_samples_from(lambda rng, n: rng.integers(2, size=n), [0.5, 0.5]))
-    20,000 draws match: a frequency off by over 0.024 would have failed
+    20,000 draws match. These faults would fail at least 9 times in 10:
+      an error of 0.032 in the probability of any one outcome or tested group
     """
     probabilities(expected)  # refuse bad input before the draws, which may be slow
-    _require_alpha(alpha)
+    require_alpha(alpha)
     outcomes = drawn(draw, draws, seed)
     if not isinstance(expected, Mapping):  # a column (n, 1) is n indices
         outcomes = [o[0] if isinstance(o, tuple) and len(o) == 1 else o for o in outcomes]
-    return assert_counts_match(Counter(outcomes), expected, alpha=alpha)
+    return assert_counts_match(Counter(outcomes), expected, alpha=alpha, ties=ties)
 
 
-def assert_counts_match(counts: Any, expected: Distribution, *, alpha: float = 1e-9) -> Report:
-    """Check counts of independent draws, given as a vector or as a mapping from outcomes."""
-    _require_alpha(alpha)
+def assert_counts_match(
+    counts: Any, expected: Distribution, *, alpha: float = 1e-9, ties: Any = None
+) -> Report:
+    """Check counts of independent draws, given as a vector or as a mapping from outcomes.
+
+    `ties` is the logits before any cut. Tokens that tie at the cut then count as one outcome, so a
+    sampler may keep any of them.
+    """
+    require_alpha(alpha)
     outcomes, probs = probabilities(expected)
-    seen, tallies = _labelled(counts, "counts")
-    if not (np.isfinite(tallies) & (tallies >= 0) & (tallies == np.round(tallies))).all():
-        raise ValueError("counts must be whole numbers, none of them negative")
-    if isinstance(seen, range) and isinstance(outcomes, range) and seen != outcomes:
-        raise ValueError(f"there are {len(seen)} counts for {len(outcomes)} probabilities")
-    if not (draws := int(tallies.sum())):
-        raise ValueError("there are no draws to check")
+    tally = _tally(counts, outcomes)
+    if ties is not None:
+        _merge_ties(ties, outcomes, probs, tally)
+    return verdict(compare(tally, outcomes, probs, alpha))
 
-    order = np.argsort(-probs, kind="stable")[: np.count_nonzero(probs)]
-    ranked = [outcomes[i] for i in order.tolist()]
-    unclaimed = Counter[Any]()
-    for i in np.flatnonzero(tallies).tolist():
-        unclaimed[_plain(seen[i])] += int(tallies[i])  # equal tensors are different keys
-    observed = np.array([unclaimed.pop(outcome, 0) for outcome in ranked])
-    impossible = [
-        Event(f"impossible outcome {outcome!r}", [outcome], 0.0, count, 0, 0)
-        for outcome, count in unclaimed.most_common(LISTED)
-    ]
-    events = _events(ranked, probs[order], observed, draws, alpha)
-    report = Report(draws, alpha, sorted(events + impossible, key=lambda e: len(e.outcomes) > 1))
-    if report.failures:
+
+def verdict(report: Report) -> Report:
+    """Raise if the report is a failure, or if its draws were too few for a pass to mean much."""
+    if not report.passed:
         raise Mismatch(report)
+    if report.detectable_error > 0.5 and len(report.events) > 1:
+        raise ValueError(
+            f"too few draws: with {report.draws:,}, even an error of 0.5 in a probability might "
+            f"pass at alpha = {report.alpha:g}. Use 200 at the very least, and thousands if you can"
+        )
     return report
 
 
-def probabilities(
-    distribution: Distribution, normalise: bool = True
-) -> tuple[Sequence[Any], Array]:
-    """The outcomes and their probabilities, if they are a distribution."""
-    outcomes, probs = _labelled(distribution, "probabilities")
-    if not (probs >= 0).all():
-        raise ValueError("a probability is negative or NaN: were they logits?")
-    if not abs(probs.sum() - 1) <= 1e-4:
-        raise ValueError(f"the probabilities sum to {probs.sum():g}, not 1")
-    return outcomes, probs / probs.sum() if normalise else probs
-
-
-def drawn(draw: Draw, draws: int, seed: int) -> list[Any]:
-    """The outcomes of draw(rng, draws) as plain values, with sequences as tuples."""
-    if not isinstance(draws, int | np.integer) or draws < 1:
-        raise ValueError(f"draws must be a whole number, at least 1, not {draws!r}")
-    outcomes = _plain(draw(np.random.default_rng(seed), draws))
-    if not isinstance(outcomes, tuple) or len(outcomes) != draws:
-        got = len(outcomes) if isinstance(outcomes, tuple) else f"one {type(outcomes).__name__}"
-        raise ValueError(f"draw(rng, {draws}) must return a list of {draws} outcomes, not {got}")
-    return list(outcomes)
+def compare(tally: Counter[Any], outcomes: Sequence[Any], probs: Array, alpha: float) -> Report:
+    """Test every event, and the mean log-probability."""
+    draws, left_over = tally.total(), dict(tally)
+    order = np.argsort(-probs, kind="stable")[: np.count_nonzero(probs)]
+    ranked, probs = [outcomes[i] for i in order.tolist()], probs[order]
+    observed = np.array([left_over.pop(outcome, 0) for outcome in ranked])
+    impossible = [
+        Event(f"impossible outcome {outcome!r}", [outcome], 0.0, count, 0, 0)
+        for outcome, count in Counter(left_over).most_common(LISTED)
+    ]
+    singles, groups = _events(ranked, probs, observed, draws, alpha / 2)
+    report = Report(draws, alpha, singles + impossible + groups)
+    if not impossible:
+        return replace(
+            report, mean_logprob=mean_logprob(probs, observed, draws, math.log(4 / alpha))
+        )
+    # After another tie-break, each impossible outcome has taken the place of a least likely one.
+    never_drawn = np.isclose(probs, probs[-1], rtol=1e-4, atol=0) & (observed == 0)
+    _, [most] = count_bands(probs[-1:], draws, math.log(1 / alpha))
+    like_a_tie = len(left_over) <= never_drawn.sum() and impossible[0].observed <= most
+    return replace(report, advice=TIE_ADVICE if like_a_tie and _are_ids(ranked) else "")
 
 
 def _events(
     ranked: Sequence[Any], probs: Array, observed: Array, draws: int, alpha: float
-) -> list[Event]:
-    """The events that belong in a report. Each is a run `ranked[start:stop]`."""
-    size, groups = len(ranked), _groups(probs)
-    limit = math.log(2 * (size + len(groups)) / alpha)
-    evidence = _evidence(observed, probs, draws)
+) -> tuple[list[Event], list[Event]]:
+    """The single outcomes and the groups that belong in a report."""
+    groups = _groups_by_rank(ranked, probs) | _groups_by_id(ranked)
+    limit = math.log(2 * (len(ranked) + len(groups)) / alpha)
+    evidence = count_evidence(observed, probs, draws)
     failed = np.flatnonzero(evidence > limit)
     worst = failed[np.argsort(-evidence[failed])[:LISTED]].tolist()
-    runs = [(i, i + 1) for i in sorted({*range(min(size, LISTED)), *worst})] + groups
+    listed = sorted({*range(min(len(ranked), LISTED)), *worst})
+    named = [(f"outcome {ranked[i]!r}", np.array([i])) for i in listed] + list(groups.items())
 
-    masses = np.array([probs[start:stop].sum() for start, stop in runs])
-    lows, highs = (_band_edge(masses, draws, limit, beyond) for beyond in (-1, draws + 1))
-    events = []
-    for (start, stop), mass, low, high in zip(runs, masses.tolist(), lows, highs):
-        name = f"outcomes ranked {start + 1:,} to {stop:,} (from {ranked[start]!r})"
-        name = name if start else f"the {stop:,} likeliest outcomes"
-        name = name if stop - start > 1 else f"outcome {ranked[start]!r}"
-        count = int(observed[start:stop].sum())
-        events.append(Event(name, ranked[start:stop], mass * draws, count, low, high))
-    return events
+    masses = np.array([probs[members].sum() for _, members in named])
+    lows, highs = count_bands(masses, draws, limit)
+    outcomes = np.fromiter(ranked, dtype=object)
+    events = [
+        Event(name, outcomes[members].tolist(), mass * draws, int(observed[members].sum()), *band)
+        for (name, members), mass, *band in zip(named, masses.tolist(), lows, highs)
+    ]
+    return events[: len(listed)], events[len(listed) :]
 
 
-def _groups(probs: Array) -> list[tuple[int, int]]:
-    """Runs of ranks. Pooling shows a slight tilt, such as a wrong temperature, and a lost tail."""
-    size = len(probs)
-    by_rank = np.geomspace(1, size, 24).round().astype(int)
+def _groups_by_rank(ranked: Sequence[Any], probs: Array) -> dict[str, Array]:
+    """Runs of ranks, by name. Pooling shows a slight tilt in the probabilities, and a lost tail."""
+    size, ranks = len(probs), np.arange(len(probs))
+    by_count = np.geomspace(1, size, 24).round().astype(int)
     masses = [*np.arange(1, 32) / 32, *1 - 0.5 ** np.arange(6, 15)]  # ever finer in the tail
     by_mass = np.searchsorted(probs.cumsum(), masses) + 1
-    cuts = sorted({*by_rank.tolist(), *by_mass.tolist(), size})
-    runs = [*pairwise(cuts), *((0, cut) for cut in cuts[:-1])]
-    return [(start, stop) for start, stop in runs if stop - start > 1]
+    cuts = sorted({*by_count.tolist(), *by_mass.tolist(), size})
+    likeliest = {f"the {cut:,} likeliest outcomes": ranks[:cut] for cut in cuts[1:-1]}
+    return likeliest | {
+        f"outcomes ranked {start + 1:,} to {stop:,} (from {ranked[start]!r})": ranks[start:stop]
+        for start, stop in pairwise(cuts)
+        if stop - start > 1
+    }
 
 
-def _evidence(counts: Array, probs: Array, draws: int) -> Array:
-    """N * KL(count / N || p), where p is moved towards the count as far as the slack allows."""
-    seen, slack = counts / draws, probs * RELATIVE_SLACK + ABSOLUTE_SLACK
-    p = np.clip(seen, probs - slack, probs + slack)
-
-    def term(a: Array, b: Array) -> Array:
-        return a * (np.log(np.maximum(a, 1e-300)) - np.log(np.maximum(b, 1e-300)))
-
-    return draws * (term(seen, p) + term(1 - seen, 1 - p))
-
-
-def _band_edge(probs: Array, draws: int, limit: float, beyond: int) -> list[int]:
-    """For each probability, the count nearest to `beyond` that passes, found by bisection."""
-    # Start on the far side of the mean. Of the two counts beside it, either might fail.
-    inside = (np.ceil if beyond < 0 else np.floor)(np.minimum(probs, 1) * draws).astype(int)
-    outside = np.full_like(inside, beyond)
-    while (gap := abs(outside - inside) > 1).any():
-        middle = np.where(gap, (inside + outside) // 2, inside)
-        passes = _evidence(middle, probs, draws) <= limit
-        inside = np.where(passes, middle, inside)
-        outside = np.where(passes, outside, middle)
-    return inside.tolist()
+def _groups_by_id(ranked: Sequence[Any]) -> dict[str, Array]:
+    """Halves, quarters and so on of the ids, and their ends. An overflow may lose such a range."""
+    if not _are_ids(ranked):
+        return {}
+    size, by_id = len(ranked), np.argsort(ranked)
+    ranges = [
+        (size * i // parts, size * (i + 1) // parts)
+        for parts in (2, 4, 8, 16, 32, 64)
+        for i in range(parts)
+    ]
+    ranges += [(size * i // 16, size) for i in range(1, 16)]
+    return {
+        f"ids {ranked[by_id[start]]:,} to {ranked[by_id[stop - 1]]:,}": by_id[start:stop]
+        for start, stop in ranges
+        if 1 < stop - start < size - 1
+    }
 
 
-def _labelled(values: Any, what: str) -> tuple[Sequence[Any], Array]:
-    is_mapping = isinstance(values, Mapping)
-    try:
-        vector = as_floats(list(values.values()) if is_mapping else values)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must be numbers: {error}") from error
-    if vector.ndim != 1:
-        raise ValueError(f"{what} must be a vector or a mapping, not of shape {vector.shape}")
-    return list(values) if is_mapping else range(len(vector)), vector
+def _are_ids(outcomes: Sequence[Any]) -> bool:
+    return all(issubclass(kind, int | np.integer) for kind in set(map(type, outcomes)))
 
 
-def as_floats(values: Any) -> Array:
-    """A float64 copy of a list, an array or a tensor."""
-    return np.array(values if isinstance(values, np.ndarray) else _listed(values), dtype=float)
+def _tally(counts: Any, outcomes: Sequence[Any]) -> Counter[Any]:
+    seen, values = outcomes_and_values(counts, "counts")
+    if not (np.isfinite(values) & (values >= 0) & (values == np.round(values))).all():
+        raise ValueError("counts must be whole numbers, none of them negative")
+    if isinstance(seen, range) and isinstance(outcomes, range) and seen != outcomes:
+        raise ValueError(f"there are {len(seen)} counts for {len(outcomes)} probabilities")
+    if not values.any():
+        raise ValueError("there are no draws to check")
+    tally = Counter[Any]()
+    for i in np.flatnonzero(values).tolist():
+        tally[plain(seen[i])] += int(values[i])  # += because equal tensors are different keys
+    return tally
 
 
-def _listed(values: Any) -> Any:
-    """Arrays and tensors, of any library and on any device, all have `tolist`."""
-    return values.tolist() if hasattr(values, "tolist") else values
-
-
-def _plain(value: Any) -> Any:
-    if type(value) is int:  # by far the commonest
-        return value
-    value = _listed(value)
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
-
-
-def _require_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be above 0 and below 1, not {alpha}")
+def _merge_ties(ties: Any, outcomes: Sequence[Any], probs: Array, tally: Counter[Any]) -> None:
+    """If the cut splits a tie, move all of its probability and its counts to its first token."""
+    labels, logits = outcomes_and_values(ties, "ties")
+    if list(labels) != list(outcomes) or np.isnan(logits).any():
+        raise ValueError("ties must hold one logit for each expected outcome, in the same order")
+    tied = np.flatnonzero(logits == logits[probs > 0].min()).tolist()
+    if not probs[tied].all():
+        first, others = tied[0], tied[1:]
+        probs[first], probs[others] = probs[tied].sum(), 0
+        counts = [tally.pop(outcomes[i], 0) for i in tied]
+        tally[outcomes[first]] = sum(counts)

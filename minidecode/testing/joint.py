@@ -1,20 +1,37 @@
-"""Draws that are each right can still be wrong together. These tests count whole tuples."""
+"""Draws that are each right can still be wrong together. These tests count tuples of draws.
+
+A vocabulary has too many pairs to count one by one. So outcomes are also put into a few groups, by
+rank and by id, and the pairs of groups are counted. Each table of counts gets an equal share of
+alpha.
+"""
 
 import math
 from collections import Counter
-from itertools import product
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations, product
 from typing import Any
 
-from minidecode.testing.frequencies import (
-    Distribution,
-    Draw,
-    Report,
-    assert_counts_match,
-    drawn,
-    probabilities,
-)
+import numpy as np
 
-MOST_TUPLES = 300_000
+from minidecode.step import Array
+from minidecode.testing.frequencies import compare, verdict
+from minidecode.testing.inputs import Distribution, Draw, drawn, probabilities, require_alpha
+from minidecode.testing.reports import Event, Mismatch, Report
+
+MOST_TUPLES = 30_000  # whole tuples are counted one by one while there are no more than this
+GROUPS = 12
+
+
+@dataclass(frozen=True)
+class Table:
+    """One way to count the draws, with the probabilities that the counts should follow."""
+
+    title: str
+    tally: Counter[Any]
+    outcomes: Sequence[Any]
+    probs: Array
 
 
 def assert_independent(
@@ -26,13 +43,42 @@ def assert_independent(
     """
     if len(expected) < 2:
         raise ValueError("independence needs a distribution for each of two or more items")
+    require_alpha(alpha)
     marginals = [_possible(each) for each in expected]
-    _require_room(math.prod(map(len, marginals)))
-    joint = {
-        outcomes: math.prod(each[outcome] for each, outcome in zip(marginals, outcomes))
-        for outcomes in product(*marginals)
-    }
-    return assert_counts_match(Counter(_tuples(draw, draws, seed)), joint, alpha=alpha)
+    samples = _tuples(draw, draws, seed)
+    # A tuple of the wrong length, or with an impossible item, fails before anything is grouped.
+    for sample in samples:
+        if len(sample) != len(marginals) or not all(map(dict.__contains__, marginals, sample)):
+            raise _impossible(sample, samples, alpha)
+    return _check(list(_independent_tables(marginals, samples)), alpha)
+
+
+def _independent_tables(
+    marginals: Sequence[dict[Any, float]], samples: Sequence[tuple[Any, ...]]
+) -> Iterator[Table]:
+    items, columns = range(len(marginals)), list(zip(*samples))
+
+    def table(title: str, chosen: Sequence[int], groups: Sequence[dict[Any, Any]]) -> Table:
+        """Independence means that the probability of a tuple of groups is the product of theirs."""
+        masses = [_masses(marginals[i], groups[i]) for i in chosen]
+        joint = reduce(np.multiply.outer, [np.array(list(each.values())) for each in masses])
+        tally = Counter(zip(*(map(groups[i].get, columns[i]) for i in chosen)))
+        return Table(title, tally, list(product(*masses)), joint.ravel())
+
+    if math.prod(map(len, marginals)) <= MOST_TUPLES:
+        yield table("", items, [{outcome: outcome for outcome in each} for each in marginals])
+    elif (count := min(GROUPS, int(MOST_TUPLES ** (1 / len(items))))) > 1 and len(items) > 2:
+        yield table("all items", items, [_grouped(each, "rank", count) for each in marginals])
+    for i in items:
+        yield _table(f"item {i + 1}", Counter(columns[i]), marginals[i])
+    groupings = [[_grouped(each, by, GROUPS) for each in marginals] for by in ("rank", "index")]
+    for i, j in combinations(items, 2):
+        title = f"items {i + 1} and {j + 1}"
+        equal = min(1.0, math.fsum(p * marginals[j].get(x, 0) for x, p in marginals[i].items()))
+        tally = Counter("equal" if a == b else "unequal" for a, b in zip(columns[i], columns[j]))
+        yield _table(title, tally, {"equal": equal, "unequal": max(1 - equal, 1e-300)})
+        for groups in groupings:
+            yield table(title, (i, j), groups)
 
 
 def assert_without_replacement(
@@ -40,35 +86,96 @@ def assert_without_replacement(
 ) -> Report:
     """Check that draw(rng, n) returns n tuples, each drawn in order without replacement.
 
-    The pair (i, j) has probability p_i * p_j / (1 - p_i), and so on. Items are counted as far as
-    their orderings can be listed. Later ones need only be possible and distinct.
+    The pair (i, j) has probability p_i * p_j / (1 - p_i), and so on. The first two items are always
+    counted, and more while their orderings can be listed. The rest must be possible and distinct.
     """
+    require_alpha(alpha)
     probs, samples = _possible(expected), _tuples(draw, draws, seed)
     if (length := max(map(len, samples))) < 2:
         raise ValueError("each outcome must hold two items or more")
-    depth = min(length, len(probs))
-    while depth > 2 and math.perm(len(probs), depth) > MOST_TUPLES // 10:
-        depth -= 1
-    _require_room(math.perm(len(probs), depth))
+    for sample in samples:
+        if len(sample) < length:
+            raise AssertionError(f"{sample} has fewer items than the others, which have {length}")
+        if len(probs.keys() & sample) < length:
+            raise _impossible(sample, samples, alpha)
 
+    depth = 0
     joint: dict[tuple[Any, ...], float] = {(): 1.0}
-    for _ in range(depth):
+    while depth < length and math.perm(len(probs), depth + 1) <= MOST_TUPLES:
         joint = {
             (*taken, outcome): mass * p
             for taken, mass in joint.items()
             for outcome, p in _without(probs, taken).items()
         }
-    # A faulty tuple is counted whole, and so is reported as an impossible outcome.
-    counts = Counter(s[:depth] if len(probs.keys() & s) == length else s for s in samples)
-    if short := [s for s in samples if len(s) < length]:
-        raise AssertionError(f"{short[0]} has fewer items than the others, which have {length}")
-    return assert_counts_match(counts, joint, alpha=alpha)
+        depth += 1
+    if depth >= 2:
+        return _check([_table("", Counter(sample[:depth] for sample in samples), joint)], alpha)
+    return _check(list(_tables_of_first_two(probs, samples)), alpha)
+
+
+def _tables_of_first_two(
+    probs: dict[Any, float], samples: Sequence[tuple[Any, ...]]
+) -> Iterator[Table]:
+    yield _table("item 1", Counter(sample[0] for sample in samples), probs)
+    p = np.array(list(probs.values()))
+    for by in ("rank", "index"):
+        groups = _grouped(probs, by, GROUPS)
+        names, group = np.unique([groups[outcome] for outcome in probs], return_inverse=True)
+        member = group[:, None] == np.arange(len(names))  # (outcomes, groups)
+        left = p @ member - p[:, None] * member  # each group's mass, once outcome i is taken
+        best = p.argmax()  # if it is all but certain, that subtraction loses the tiny remainder
+        left[best] = np.delete(p, best) @ np.delete(member, best, axis=0)
+        joint = (p[:, None] * member).T @ (left / left.sum(axis=1, keepdims=True))
+        tally = Counter((groups[sample[0]], groups[sample[1]]) for sample in samples)
+        yield Table("items 1 and 2", tally, list(product(names.tolist(), repeat=2)), joint.ravel())
 
 
 def _without(probs: dict[Any, float], taken: tuple[Any, ...]) -> dict[Any, float]:
     left = {outcome: p for outcome, p in probs.items() if outcome not in taken}
     total = math.fsum(left.values())  # 1 - p would lose a tiny remainder
     return {outcome: p / total for outcome, p in left.items()}
+
+
+def _grouped(probs: dict[Any, float], by: str, count: int) -> dict[Any, str]:
+    """The name of each outcome's group: a run, by "rank" or "index", of about 1 / count in mass."""
+    outcomes = sorted(probs, key=probs.__getitem__, reverse=True) if by == "rank" else list(probs)
+    p = np.array([probs[outcome] for outcome in outcomes])
+    group = np.minimum((p.cumsum() - p) * count, count - 1).astype(int)
+    starts = np.unique(group, return_index=True)[1].tolist()
+    names: dict[Any, str] = {}
+    for start, stop in zip(starts, [*starts[1:], len(outcomes)]):
+        first, last = (start + 1, stop) if by == "rank" else (outcomes[start], outcomes[stop - 1])
+        name = f"{'ranks ' if by == 'rank' else ''}{first!r} to {last!r}"
+        names |= dict.fromkeys(outcomes[start:stop], name)
+    return names
+
+
+def _masses(probs: dict[Any, float], groups: dict[Any, Any]) -> dict[Any, float]:
+    masses = dict.fromkeys(groups.values(), 0.0)
+    for outcome, p in probs.items():
+        masses[groups[outcome]] += p
+    return masses
+
+
+def _table(title: str, tally: Counter[Any], probs: dict[Any, float]) -> Table:
+    return Table(title, tally, list(probs), np.array(list(probs.values())))
+
+
+def _check(tables: Sequence[Table], alpha: float) -> Report:
+    reports = [compare(t.tally, t.outcomes, t.probs, alpha / len(tables)) for t in tables]
+    events = [
+        replace(event, name=f"{table.title}, {event.name}") if table.title else event
+        for table, report in zip(tables, reports)
+        for event in report.events
+    ]
+    means = [report.mean_logprob for report in reports]
+    failed_mean = next((mean for mean in means if mean and not mean.passed), None)
+    return verdict(Report(reports[0].draws, alpha, events, failed_mean))
+
+
+def _impossible(sample: tuple[Any, ...], samples: list[tuple[Any, ...]], alpha: float) -> Mismatch:
+    event = Event(f"impossible outcome {sample!r}", [sample], 0.0, samples.count(sample), 0, 0)
+    return Mismatch(Report(len(samples), alpha, [event]))
 
 
 def _possible(distribution: Distribution) -> dict[Any, float]:
@@ -81,11 +188,3 @@ def _tuples(draw: Draw, draws: int, seed: int) -> list[tuple[Any, ...]]:
     if not all(isinstance(sample, tuple) for sample in samples):
         raise ValueError("each outcome must be a sequence of items, such as a row of an array")
     return samples
-
-
-def _require_room(tuples: int) -> None:
-    if tuples > MOST_TUPLES:
-        raise ValueError(
-            f"{tuples:,} tuples are possible, and the limit is {MOST_TUPLES:,}: "
-            "use fewer items or a smaller vocabulary"
-        )

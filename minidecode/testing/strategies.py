@@ -1,6 +1,6 @@
 """Hypothesis strategies. They need the `test` extra.
 
-Let Hypothesis choose the inputs, and never the uniforms: it would hunt for the unlucky draws.
+Let Hypothesis choose the inputs, and never the random numbers: it would hunt for unlucky draws.
 """
 
 from typing import Any

@@ -58,7 +58,7 @@ def test_the_kit_needs_no_test_library():
 # Frequencies
 
 
-@pytest.mark.parametrize("draws", [1, 2, 7, 60])
+@pytest.mark.parametrize("draws", [40, 60])
 @pytest.mark.parametrize("p", [0.5, 0.1, 0.001])
 @pytest.mark.parametrize("alpha", [0.5, 0.01])
 def test_the_exact_false_alarm_rate_of_a_coin_is_below_alpha(draws, p, alpha):
@@ -72,14 +72,14 @@ def test_the_band_is_where_the_bound_says():
     def evidence(c):
         return c * math.log(c / 250) + (1000 - c) * math.log((1000 - c) / 750)
 
-    allowed = [c for c in range(1, 1000) if evidence(c) <= math.log(2 * 2 / 1e-9)]
+    allowed = [c for c in range(1, 1000) if evidence(c) <= math.log(4 * 2 / 1e-9)]
     assert (heads.low, heads.high) == (allowed[0], allowed[-1])
     edges = [heads.low - 1, heads.low, heads.high, heads.high + 1]
     assert [passes([c, 1000 - c], [0.25, 0.75]) for c in edges] == [False, True, True, False]
 
 
 @settings(max_examples=40)
-@given(strategies.logits(max_size=30), st.sampled_from([1, 10, 1000, 10**9]))
+@given(strategies.logits(max_size=30), st.sampled_from([200, 1000, 10**9]))
 def test_a_correct_sampler_passes_at_any_sample_size(logits, draws):
     counts = np.random.default_rng(0).multinomial(draws, softmax(logits.astype(float)))
     assert assert_counts_match(counts, softmax(logits)).draws == draws
@@ -106,12 +106,88 @@ def test_one_impossible_draw_fails(stray):
 def test_faults_deep_in_a_large_vocabulary_show():
     probs = zipf(49_152)
     assert assert_samples_from(from_vector(probs), probs).resolution < 0.03
-    with pytest.raises(Mismatch, match="outcomes ranked"):
+    with pytest.raises(Mismatch, match=r"outcomes ranked|likeliest outcomes"):
         assert_samples_from(from_vector(softmax(filters.top_p(np.log(probs), 0.98))), probs)
     counts = np.random.default_rng(0).multinomial(20_000, probs)
     counts[40_000] += 15
     with pytest.raises(Mismatch, match="outcome 40000"):
         assert_counts_match(counts, probs)
+
+
+def test_a_lost_range_of_ids_shows_though_every_rank_loses_alike():
+    probs = np.random.default_rng(0).permutation(zipf(49_152))
+    probs[24_576:] *= 0.0635 / probs[24_576:].sum()  # 127 in 2,000
+    probs[:24_576] *= 0.9365 / probs[:24_576].sum()
+    with pytest.raises(Mismatch, match=r"ids 24,576 to 49,151: expected 127.0, observed 0"):
+        assert_samples_from(from_vector(probs[:24_576] / 0.9365), probs, draws=2000)
+
+
+def test_the_mean_log_probability_catches_a_temperature_that_no_count_does():
+    with pytest.raises(Mismatch, match="as if the temperature were too high") as caught:
+        assert_counts_match(
+            np.diff((zipf(1000, 1.05).cumsum() * 6500).round(), prepend=0), zipf(1000)
+        )
+    assert caught.value.report.failures == []
+
+
+@pytest.mark.parametrize("alpha", [0.5, 0.05])
+def test_the_mean_log_probability_leaves_its_band_less_often_than_its_share_of_alpha(alpha):
+    probs = zipf(30, temperature=0.4)
+    band = assert_counts_match((probs * 10**4).round(), probs, alpha=alpha)
+    trials = np.random.default_rng(0).multinomial(band.draws, probs, size=20_000)
+    means, band = trials @ np.log(probs) / band.draws, band.mean_logprob
+    assert 0 < np.mean((means < band.low) | (means > band.high)) < alpha / 2
+
+
+@pytest.mark.parametrize(("draws", "expected"), [(1, P), (30, P), (1, zipf(49_152))])
+def test_too_few_draws_are_an_error(draws, expected):
+    with pytest.raises(ValueError, match="too few draws"):
+        assert_samples_from(from_vector(expected), expected, draws=draws)
+
+
+def test_few_draws_can_still_fail_and_a_certain_outcome_needs_only_one():
+    assert not passes({7: 1}, P)
+    assert passes([0, 1], [0.0, 1.0])
+
+
+def test_the_faults_that_a_pass_names_do_fail_nine_times_in_ten():
+    probs, rng = zipf(16), np.random.default_rng(0)
+    report = assert_samples_from(from_vector(probs), probs, draws=5000)
+    error, off = report.detectable_error, report.mean_logprob.temperature_error
+    assert "an error of 0.067 in the probability" in str(report)
+    assert f"a temperature off by {off:.0%}" in str(report)
+    moved = probs + error * (np.eye(16)[0] - np.eye(16)[1])
+    for wrong in (moved, zipf(16, 1 + off), zipf(16, 1 - off)):
+        assert sum(passes(counts, probs) for counts in rng.multinomial(5000, wrong, size=50)) <= 5
+
+
+def test_any_tie_break_passes_when_the_logits_are_given():
+    logits = np.array([3.0, 1, 1, 2, 1, 1, 0])
+    ours = softmax(filters.top_k(logits, 4))
+    theirs = from_vector(softmax(filters.top_k(logits[::-1], 4))[::-1])
+    with pytest.raises(Mismatch, match="only a tie at the cut"):
+        assert_samples_from(theirs, ours)
+    assert_samples_from(theirs, ours, ties=logits)
+    for k in (3, 5, 7):
+        with pytest.raises(Mismatch):
+            assert_samples_from(from_vector(softmax(filters.top_k(logits, k))), ours, ties=logits)
+    with pytest.raises(Mismatch) as caught:
+        assert_samples_from(from_vector(softmax(filters.top_k(logits, 5))), ours)
+    assert "tie" not in str(caught.value)
+    with pytest.raises(ValueError, match="one logit for each"):
+        assert_samples_from(theirs, ours, ties=logits[:3])
+
+
+def test_transformers_breaks_ties_in_bfloat16_its_own_way(from_hub):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    model = from_hub()
+    logits = torch.tensor(model.step()([model.encode("The weather today is")])).bfloat16().float()
+    theirs = transformers.TopPLogitsWarper(0.9)(None, logits)[0].double().softmax(-1).numpy()
+    logits = logits[0].numpy()
+    ours = softmax(filters.top_p(logits, 0.9))
+    with pytest.raises(Mismatch, match="only a tie at the cut"):
+        assert_samples_from(from_vector(theirs), ours)
+    assert_samples_from(from_vector(theirs), ours, ties=logits)
 
 
 def test_more_draws_resolve_smaller_errors():
@@ -225,11 +301,67 @@ def test_wrong_ways_to_sample_without_replacement_fail(spoil):
         assert_without_replacement(lambda *a: spoil(race(probs, 10)(*a)), probs, draws=2000)
 
 
+def copying(probs, share):
+    def draw(rng, n):
+        first, second = rng.choice(len(probs), (2, n), p=probs)
+        return np.c_[first, np.where(rng.random(n) < share, first, second)]
+
+    return draw
+
+
+@pytest.mark.parametrize("size", [397, 49_152])
+def test_a_row_that_sometimes_copies_another_is_always_caught(size):
+    probs = zipf(size)
+    assert_independent(copying(probs, 0), probs, probs)
+    for seed in range(10 if size < 1000 else 1):
+        with pytest.raises(Mismatch, match="items 1 and 2, outcome 'equal'"):
+            assert_independent(copying(probs, 0.05), probs, probs, draws=5000, seed=seed)
+
+
+@pytest.mark.parametrize("order", ["id", "rank"])
+def test_a_shared_uniform_shows_between_different_rows_of_a_whole_vocabulary(order):
+    rows = [np.random.default_rng(seed).permutation(zipf(49_152)) for seed in (0, 1)]
+
+    def draw(rng, n):
+        uniforms = rng.random(n)
+        ids = [np.argsort(-row if order == "rank" else np.arange(len(row))) for row in rows]
+        return np.transpose(
+            [i[row[i].cumsum().searchsorted(uniforms)] for i, row in zip(ids, rows)]
+        )
+
+    with pytest.raises(Mismatch, match="items 1 and 2"):
+        assert_independent(draw, *rows, draws=2000)
+
+
+def test_items_that_cannot_be_equal_or_are_too_many_to_list():
+    assert_independent(lambda rng, n: [("a", "b")] * n, {"a": 1}, {"b": 1}, draws=500)
+    assert_independent(lambda rng, n: rng.choice(50, (n, 4), p=zipf(50)), *[zipf(50)] * 4)
+    for wrong in [(0, 3), (0, 1, 2)]:
+        with pytest.raises(Mismatch, match="impossible outcome"):
+            assert_independent(lambda rng, n, wrong=wrong: [wrong] * n, P, P)
+
+
+def test_without_replacement_on_a_whole_vocabulary():
+    probs = zipf(49_152, temperature=0.7)
+
+    def pairs(rng, n, second=probs):
+        first, others = (
+            rng.choice(len(probs), n, p=probs),
+            rng.choice(len(probs), (n, 40), p=second),
+        )
+        return np.c_[first, others[np.arange(n), (others != first[:, None]).argmax(axis=1)]]
+
+    assert_without_replacement(pairs, probs)
+    with pytest.raises(Mismatch, match="items 1 and 2"):
+        assert_without_replacement(partial(pairs, second=zipf(49_152, 0.8)), probs)
+
+
+def test_without_replacement_after_a_token_that_is_all_but_certain():
+    probs = np.r_[1.0, np.full(999, 1e-30)]
+    assert_without_replacement(lambda rng, n: np.c_[[0] * n, rng.integers(1, 1000, n)], probs)
+
+
 def test_joint_checks_refuse_what_they_cannot_count():
-    with pytest.raises(ValueError, match="the limit is"):
-        assert_independent(None, zipf(49_152), zipf(49_152))
-    with pytest.raises(ValueError, match="the limit is"):
-        assert_without_replacement(lambda rng, n: [(0, 1)] * n, zipf(49_152))
     with pytest.raises(ValueError, match="two or more"):
         assert_independent(from_vector(P), P)
     with pytest.raises(ValueError, match="sequence of items"):
@@ -351,6 +483,19 @@ def test_a_step_can_be_checked_against_itself():
 def test_a_faulty_filter_breaks_the_filter_contract(apply, fault):
     with pytest.raises(AssertionError, match=fault):
         assert_filter_contract(apply)
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.02])
+def test_a_random_filter_is_called_random(chance):
+    rng = np.random.default_rng(0)
+
+    def sometimes_greedy(logits):
+        return filters.top_k(logits, 1) if rng.random() < chance else logits
+
+    with pytest.raises(AssertionError, match="the filter is random"):
+        assert_filter_contract(sometimes_greedy)
+    with pytest.raises(ValueError, match="the filter is random"):
+        sequence_distribution(ToyModel(), (), Stopping(3), [sometimes_greedy])
 
 
 def test_a_filter_may_differ_in_form_and_skip_laws_by_name():
