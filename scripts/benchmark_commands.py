@@ -9,7 +9,7 @@ import timeit
 from datetime import date, timedelta
 from pathlib import Path
 
-from minidecode.homework.ladder import LADDER
+from minidecode.homework.exercises import LADDER
 
 SOLUTIONS = Path(__file__).parents[1] / "tests" / "homework" / "right_arrays.py"
 COMMANDS = [

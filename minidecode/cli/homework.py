@@ -4,17 +4,25 @@ import io
 import secrets
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from minidecode.cli.options import Command, given_texts, setting_options
+from minidecode.cli.options import given_texts, setting_options
 from minidecode.generation.settings import Settings
-from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
+from minidecode.model import DEFAULT_MODEL, load
+from minidecode.models.rnn.network import RNN
+
+# Each command imports the grader itself, so that the other commands start without it.
+if TYPE_CHECKING:
+    from minidecode.homework.assignment import Assignment
+    from minidecode.homework.handin import Files
 
 RUN_SETTINGS = {
     "max_new_tokens": 20,
@@ -32,31 +40,44 @@ RUN_SETTINGS = {
 folder_argument = click.argument("folder", type=Path)
 exercises_argument = click.argument("names", nargs=-1, metavar="[EXERCISE]...")
 points_argument = click.argument("choices", nargs=-1, metavar="[EXERCISE[=POINTS]]...")
-
-
-def time_limit_option(default: float) -> Callable[[Command], Command]:
-    help, seconds = "Seconds for each exercise.", click.FloatRange(0.1, 3600)
-    return click.option("--time-limit", type=seconds, default=default, show_default=True, help=help)
+time_limit_option = click.option(
+    "--time-limit",
+    type=click.FloatRange(0.1, 3600),
+    help="Seconds that each exercise may run for.  [default: 20, or the handout's]",
+)
 
 
 @click.group()
-def homework() -> None:
-    """Reimplement each piece, with a grader that names your mistakes.
+@click.pass_context
+def homework(context: click.Context) -> None:
+    """Write each piece of a language model yourself, and have it graded.
 
     \b
     minidecode homework start my-work
     minidecode homework check my-work softmax
     minidecode homework run my-work "Once upon a time"
     """
+    context.with_resource(printable_errors())
+
+
+@contextmanager
+def printable_errors() -> Iterator[None]:
+    """An error may quote the name of a student's file, which can hold anything."""
+    try:
+        yield
+    except ValueError as error:
+        from minidecode.homework.judge import printable
+
+        raise ValueError(printable(str(error))) from error
 
 
 @homework.command("list")
 def list_exercises() -> None:
     """List the exercises, in the order to do them."""
-    from minidecode.homework.ladder import LADDER
+    from minidecode.homework.assignment import Assignment
 
-    for name, exercise in LADDER.items():
-        print(f"{name:24} {exercise.summary}")
+    for exercise in Assignment.parse([]).points:
+        print(f"{exercise.name:24} {exercise.summary}")
 
 
 @homework.command()
@@ -64,11 +85,14 @@ def list_exercises() -> None:
 @exercises_argument
 def start(folder: Path, names: tuple[str, ...]) -> None:
     """Write a file to fill in for each EXERCISE, or for all. Your work is never overwritten."""
-    from minidecode.homework import folders
-    from minidecode.homework.ladder import LADDER, chosen
+    from minidecode.homework import handout
+    from minidecode.homework.assignment import Assignment
 
-    exercises = chosen(names or LADDER)
-    new = folders.start(folder, exercises)
+    given = Assignment.beside(folder) if folder.is_dir() else Assignment({})
+    exercises = list(
+        given.only(names).points if names else given.points or Assignment.parse([]).points
+    )
+    new = handout.start(folder, exercises)
     for exercise in exercises:
         print(f"{'wrote' if exercise in new else 'kept '} {folder / exercise.name}.py")
     first = exercises[0].name
@@ -76,66 +100,86 @@ def start(folder: Path, names: tuple[str, ...]) -> None:
     print(f"    minidecode homework check {shlex.quote(folder.as_posix())} {first}")
 
 
-@homework.command()
-@folder_argument
-@exercises_argument
-@time_limit_option(10)
-def check(folder: Path, names: tuple[str, ...], time_limit: float) -> None:
-    """Grade each EXERCISE, or all that FOLDER has. Exits with 0 if all pass, and 1 if not."""
-    from minidecode.homework import folders
-    from minidecode.homework.ladder import chosen
+def to_check(
+    work: Path, names: tuple[str, ...], limit: float | None
+) -> tuple["Assignment", "Files"]:
+    """The named exercises, or else the handout's, or else those that the student has files for."""
+    from minidecode.homework import handin
+    from minidecode.homework.assignment import Assignment
 
-    exercises, passed = chosen(names) or folders.attempted(folder), 0
-    for verdict in folders.grade(folder, exercises, 0, time_limit):
-        print(verdict, flush=True)
-        passed += verdict.passed
-    print(f"{passed} of {len(exercises)} passed")
-    sys.exit(int(passed < len(exercises)))
+    files, assignment = handin.read_one(work), Assignment.beside(work)
+    if not (names or assignment.points) and not (names := handin.attempted(files)):
+        raise ValueError(f"{work} has no exercise files: `minidecode homework start` writes them")
+    assignment = assignment.only(names) if names else assignment
+    return replace(assignment, time_limit=limit or assignment.time_limit), files
+
+
+@homework.command()
+@click.argument("work", type=Path)
+@exercises_argument
+@time_limit_option
+def check(work: Path, names: tuple[str, ...], time_limit: float | None) -> None:
+    """Grade WORK: a folder, a .py file, a notebook or a zip.
+
+    With no EXERCISE, this grades those of the handout or, if there is none, all that WORK has. It
+    exits with 0 if all pass, and 1 if not.
+    """
+    assignment, files = to_check(work, names, time_limit)
+    verdicts = assignment.grade(files)
+    print(*verdicts, sep="\n")
+    print(f"{sum(map(bool, verdicts))} of {len(verdicts)} passed: {assignment.summary(verdicts)}")
+    sys.exit(int(not all(verdicts)))
 
 
 @homework.command(context_settings={"default_map": RUN_SETTINGS})
-@folder_argument
+@click.argument("work", type=Path)
 @click.argument("prompt", required=False)
-@click.option("--model", "name", default=DEFAULT_MODEL, show_default=True, help="As for generate.")
-@time_limit_option(10)
+@click.option(
+    "--model",
+    "name",
+    default=DEFAULT_MODEL,
+    show_default=True,
+    help="A name on the Hugging Face hub, a folder, or a bundled RNN such as dialogue.",
+)
+@time_limit_option
 @setting_options(*RUN_SETTINGS)
-def run(folder: Path, prompt: str | None, name: str, time_limit: float, **settings: Any) -> None:
-    """Generate from PROMPT in several ways, with each of your functions that passes."""
-    from minidecode.homework import folders
-    from minidecode.homework.child import load_function
-    from minidecode.homework.reward import tour
+def run(
+    work: Path, prompt: str | None, name: str, time_limit: float | None, **settings: Any
+) -> None:
+    """Generate from PROMPT in several ways, with each function in WORK that earns marks."""
+    from minidecode.homework import handin
+    from minidecode.homework.generate import generate_each_way
+    from minidecode.homework.program import Program
 
     if settings["seed"] is None:
         settings["seed"] = secrets.randbelow(10_000)
-    used = "Settings: " + ", ".join(f"{key}={settings[key]}" for key in RUN_SETTINGS)
-    beams = {key: settings.pop(key) for key in ("num_beams", "length_penalty")}
-    Settings.parse(beams)  # checked apart, because `generate` cannot both sample and search
-    both = replace(Settings.parse(settings), **beams)
-    exercises = folders.attempted(folder)
-    with redirect_stdout(io.StringIO()):
-        own = {
-            exercise.name: load_function(exercise.name, folders.solution_file(folder, exercise))
-            for exercise, passed in zip(exercises, folders.grade(folder, exercises, 0, time_limit))
-            if passed
-        }
-    nothing = ValueError(f"nothing in {folder} that this model uses passes `homework check` yet")
-    if not own:
+    for setting, value in settings.items():  # one at a time: `generate` cannot take them together
+        Settings.parse({setting: value} | ({"num_beams": 2} if setting == "length_penalty" else {}))
+    assignment, files = to_check(work, (), time_limit)
+    credits = {verdict.exercise: verdict.credit for verdict in assignment.grade(files)}
+    nothing = ValueError(f"nothing in {work} that this model uses passes `homework check` yet")
+    if not any(credits.values()):
         raise nothing
+    claims, program = handin.locate(files, assignment.points), cache(partial(Program, files))
+    with tempfile.TemporaryDirectory() as aside, chdir(aside), redirect_stdout(io.StringIO()):
+        own = {name: program(claims[name][0]).function(name) for name in credits if credits[name]}
+
     model = load(name)
-    is_rnn = isinstance(model, EncoderDecoder)
+    is_rnn = isinstance(model.network, RNN)
     if prompt is None:
         prompt = "Do you know where my father is?" if is_rnn else "Once upon a time"
     [prompt] = given_texts(prompt)
     task = "rewrites its prompt, or replies to it" if is_rnn else "continues its prompt"
+    used = "Settings: " + ", ".join(f"{key}={settings[key]}" for key in RUN_SETTINGS)
     click.echo(f"{name} {task}: {prompt!r}\n{click.wrap_text(used)}\n", err=True)
     unused = list(own)
-    for way, yours, text in tour(model, prompt, own, both):
+    for way, yours, text in generate_each_way(model, prompt, own, settings):
         print(f"{way}, with your {', '.join(yours)}\n    {text}", flush=True)
         unused = [each for each in unused if each not in yours]
     if len(unused) == len(own):
         raise nothing
-    failing = [exercise.name for exercise in exercises if exercise.name not in own]
-    for why, skipped in ("not passing yet", failing), ("no part to play here", unused):
+    failing = [name for name in credits if name not in own]
+    for why, skipped in ("not passing yet", failing), ("not used here", unused):
         if skipped:
             click.echo("\n" + click.wrap_text(f"Skipped, {why}: {', '.join(skipped)}"), err=True)
 
@@ -144,20 +188,38 @@ def run(folder: Path, prompt: str | None, name: str, time_limit: float, **settin
 @folder_argument
 @points_argument
 @click.option("--seed", type=click.IntRange(1), help="Picks the hidden inputs.  [default: random]")
-@time_limit_option(20)
-def build(folder: Path, choices: tuple[str, ...], seed: int | None, time_limit: float) -> None:
-    """Write a handout and a Gradescope autograder into FOLDER.
+@time_limit_option
+def build(
+    folder: Path, choices: tuple[str, ...], seed: int | None, time_limit: float | None
+) -> None:
+    """Write a handout, as files and as a notebook, and a Gradescope autograder into FOLDER.
+
+    An EXERCISE is the name of a built-in one, or a .py file that holds your own.
 
     \b
-    minidecode homework build week3 softmax top_p=2 beam_search=5
+    minidecode homework build week3 softmax top_p=2 beam_search=5 mine.py=3
     """
-    from minidecode.homework import gradescope
+    from minidecode.homework import gradescope, handout
     from minidecode.homework.assignment import Assignment
+    from minidecode.homework.saving import new_files
 
-    assignment = Assignment.parse(choices, seed or secrets.randbits(48) + 1, time_limit)
-    handout, autograder = gradescope.build(assignment, folder)
-    print(f"Give {handout} to the students, and upload {autograder} to Gradescope.")
-    print(f"Keep the autograder and its seed private: {assignment.seed}")
+    asked = Assignment.parse(choices, seed or secrets.randbits(48) + 1, time_limit)
+    assignment = gradescope.fitted(asked)
+    contents = {
+        "handout.zip": handout.as_zip(assignment),
+        "handout.ipynb": handout.as_notebook(assignment).encode(),
+        "autograder.zip": gradescope.autograder(assignment),
+    }
+    with new_files(folder, list(contents)) as aside:
+        for name, content in contents.items():
+            (aside / name).write_bytes(content)
+    if assignment != asked:
+        print(f"Each exercise gets {assignment.time_limit:g} s, to fit Gradescope's 10 minutes.")
+    print(f"Give the students {folder / 'handout.zip'} or {folder / 'handout.ipynb'}.")
+    print(f"Upload {folder / 'autograder.zip'} to Gradescope, or grade an export yourself with")
+    options = ["--seed", str(assignment.seed), "--time-limit", f"{assignment.time_limit:g}"]
+    print(f"    minidecode homework grade EXPORT {shlex.join([*choices, *options])}")
+    print("Keep the autograder and the seed private.")
 
 
 @homework.command()
@@ -165,18 +227,30 @@ def build(folder: Path, choices: tuple[str, ...], seed: int | None, time_limit: 
 @points_argument
 @click.option("--output", type=Path, default="grades.csv", show_default=True, help="A new file.")
 @click.option(
-    "--seed", type=click.IntRange(1), default=1, show_default=True, help="As build printed it."
+    "--seed",
+    type=click.IntRange(1),
+    default=1,
+    show_default=True,
+    help="Picks the hidden inputs. Give the one that `build` printed.",
 )
-@time_limit_option(20)
+@time_limit_option
 def grade(
-    submissions: Path, choices: tuple[str, ...], output: Path, seed: int, time_limit: float
+    submissions: Path, choices: tuple[str, ...], output: Path, seed: int, time_limit: float | None
 ) -> None:
     """Grade a folder or zip of SUBMISSIONS into one CSV. This runs the students' code.
 
     \b
     minidecode homework grade export.zip softmax top_p=2 beam_search=5 --seed 81723
     """
-    from minidecode.homework.assignment import Assignment, grade_class
+    from minidecode.homework.assignment import Assignment
+    from minidecode.homework.gradebook import write_grades
+    from minidecode.homework.roster import read_class
+    from minidecode.homework.saving import new_files
 
-    count = grade_class(Assignment.parse(choices, seed, time_limit), submissions, output)
-    print(f"Graded {count} submission{'s' * (count != 1)} into {output}")
+    assignment = Assignment.parse(choices, seed, time_limit)
+    students, ignored = read_class(submissions, assignment.points)
+    if ignored:
+        click.echo(f"Left out, as no student's work: {', '.join(map(repr, ignored))}", err=True)
+    with new_files(output.parent, [output.name]) as aside:
+        write_grades(assignment, students, aside / output.name)
+    print(f"Graded {len(students)} submission{'s' * (len(students) != 1)} into {output}")

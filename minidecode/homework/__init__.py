@@ -1,9 +1,26 @@
-"""Reimplement each piece of minidecode, and have it graded. See docs/homework.md.
+"""Reimplement each piece of minidecode, and have it graded. docs/homework.md is the manual.
 
-exercises/  the tasks          ladder.py  their inputs and references   mistakes.toml
-observe.py  runs a solution    judge.py   compares what it returned     child.py  isolates it
+What is asked      exercise.py (the form), inputs.py, exercises/ (one file each), ladder.py
+What came back     roster.py (whose files), handin.py (which file), program.py (its functions)
+Grading            observe.py runs a function, child.py isolates that, judge.py gives the marks
+For a course       assignment.py, handout.py, gradescope.py
+`homework run`     generate.py
 """
 
-from minidecode.homework.judge import Verdict, check
+from minidecode.homework.assignment import check
+from minidecode.homework.compare import as_distribution
+from minidecode.homework.exercise import Exercise, Mistake
+from minidecode.homework.inputs import Draws, Toy, real_logits, small_logits
+from minidecode.homework.judge import Verdict
 
-__all__ = ["Verdict", "check"]
+__all__ = [
+    "Draws",
+    "Exercise",
+    "Mistake",
+    "Toy",
+    "Verdict",
+    "as_distribution",
+    "check",
+    "real_logits",
+    "small_logits",
+]

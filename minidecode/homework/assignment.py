@@ -1,150 +1,132 @@
-"""For the instructor: which exercises count, for how much, and the marks of a whole class."""
+"""Which exercises count and for how much, and the grading of one submission against them."""
 
 from __future__ import annotations
 
-import csv
+import json
 import math
 import re
-import shutil
-import tempfile
-import zipfile
-import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
+from minidecode.homework import handin, ladder, recording
+from minidecode.homework.child import OUT_OF_TIME, Job, run_jobs
+from minidecode.homework.compare import unpack
+from minidecode.homework.exercise import Exercise
+from minidecode.homework.exercises import LADDER
+from minidecode.homework.inputs import Function
+from minidecode.homework.judge import Outcome, Verdict, judge
+from minidecode.homework.observe import observe
 
-from minidecode.homework import folders
-from minidecode.homework.child import OUT_OF_TIME
-from minidecode.homework.judge import Verdict
-from minidecode.homework.ladder import LADDER, chosen
-
-MOST_UNPACKED = 2**28  # bytes
-# In a flat export, each name starts with its owner, up to a number or a date. A long second number
-# is the file's own, as in lee_31_900417_top_p.py.
-OWNER = re.compile(r"(.+_\d+)_\d{5,}_|(.+_[\d-]+)_")
+FILE_NAME = "assignment.json"
+TIME_LIMIT = 20.0  # seconds for each exercise
 
 
 @dataclass(frozen=True)
 class Assignment:
-    points: dict[str, float]
-    seed: int  # picks the hidden inputs; 0 means that there are none
-    time_limit: float
+    points: dict[Exercise, float]
+    seed: int = 0  # picks the hidden inputs; 0 means that there are none
+    time_limit: float = TIME_LIMIT
 
     @staticmethod
-    def parse(choices: Sequence[str], seed: int, time_limit: float) -> Assignment:
-        """Each choice is EXERCISE or EXERCISE=POINTS. No choices means every exercise."""
-        points = {}
+    def parse(choices: Sequence[str], seed: int = 0, time_limit: float | None = None) -> Assignment:
+        """Each choice is EXERCISE or EXERCISE=POINTS. No choices means the whole ladder."""
+        points: dict[Exercise, float] = {}
         for choice in choices or LADDER:
             name, equals, worth = choice.partition("=")
-            [exercise] = chosen([name])
+            exercise = ladder.find(name)
             if equals and not re.fullmatch(r"\d{1,6}(\.\d+)?|\.\d+", worth):
                 raise ValueError(f"{choice}: points must be a number such as 2 or 0.5")
-            if exercise.name in points:
+            if any(exercise.name == other.name for other in points):
                 raise ValueError(f"{exercise.name} is listed twice")
-            points[exercise.name] = float(worth or 1)
-        return Assignment({e.name: points[e.name] for e in chosen(points)}, seed, time_limit)
+            if not ladder.is_built_in(exercise) and (flaw := ladder.unsolved(exercise, seed)):
+                raise ValueError(f"{name} is not a usable exercise: {flaw}")
+            points[exercise] = float(worth or 1)
+        points = {exercise: points[exercise] for exercise in ladder.in_order(points)}
+        return Assignment(points, seed, time_limit or TIME_LIMIT)
 
-    def grade(self, folder: Path) -> Iterator[Verdict]:
-        """One exercise at a time: a container has a small share of the cores that it can see."""
-        return folders.grade(folder, chosen(self.points), self.seed, self.time_limit, workers=1)
+    def only(self, names: Sequence[str]) -> Assignment:
+        """These exercises, at the points that they have here, or else at 1."""
+        own = {exercise.name: exercise for exercise in self.points}
+        chosen = ladder.in_order({ladder.find(name, own): None for name in names})
+        return replace(self, points={exercise: self.points.get(exercise, 1) for exercise in chosen})
 
-    def earned(self, verdict: Verdict) -> float:
-        return self.points[verdict.exercise] * verdict.passed
+    def to_json(self) -> str:
+        """All that is needed to grade, and no solution: an instructor's exercise is recorded."""
+        exercises = [
+            {"name": exercise.name, "points": points}
+            | ({} if ladder.is_built_in(exercise) else recording.record(exercise, self.seed))
+            for exercise, points in self.points.items()
+        ]
+        settings = {"format": 1, "seed": self.seed, "time_limit": self.time_limit}
+        return json.dumps(settings | {"exercises": exercises})
 
+    @staticmethod
+    def beside(work: Path) -> Assignment:
+        """The assignment that came with a handout. Without a handout, it has no exercises."""
+        file = (work if work.is_dir() else work.parent) / FILE_NAME
+        return Assignment.load(file) if file.is_file() else Assignment({})
 
-def grade_class(assignment: Assignment, export: Path, output: Path) -> int:
-    """Write a row for each submission in a folder or a zip, and return how many there were."""
-    with tempfile.TemporaryDirectory() as scratch:
-        if export.is_file():
-            export = _unpack(export, Path(scratch))
-        submissions = _submissions(export)
-        # Excel needs the byte-order mark to read UTF-8.
-        with (
-            open(output, "x", 1, encoding="utf-8-sig", errors="replace", newline="") as file,
-            ThreadPoolExecutor(folders.WORKERS) as pool,  # an endless loop holds up one worker only
-        ):
-            table = csv.writer(file)
-            table.writerow(["submission", "total", *assignment.points, "feedback"])
-            graded = pool.map(partial(_grade_submission, assignment), submissions.values())
-            names = tqdm(submissions, unit="student", leave=False, disable=None)
-            for name, verdicts in zip(names, graded):
-                marks = [assignment.earned(verdict) for verdict in verdicts]
-                numbers = [f"{mark:.10g}" for mark in (math.fsum(marks), *marks)]
-                feedback = "\n".join(str(verdict) for verdict in verdicts if not verdict)
-                table.writerow([_as_text(name), *numbers, _as_text(feedback)])
-    return len(submissions)
-
-
-def _submissions(export: Path) -> dict[str, list[Path]]:
-    """Each student's folder, zip or loose files."""
-    entries = _visible(export)
-    if len(entries) == 1 and entries[0].is_dir():  # one student, or a folder around them all?
-        inside = _visible(entries[0])
-        if len(inside) > 1 and not any(map(_is_ownerless, inside)):
-            entries = inside
-    submissions = defaultdict(list)
-    for entry in entries:
-        if _is_ownerless(entry):
-            raise ValueError(f"cannot tell whose {entry} is: give each student a folder or a zip")
-        if entry.is_file() and (owner := OWNER.match(entry.name)):
-            submissions[owner[1] or owner[2]].append(entry)
-        elif entry.is_dir() or entry.suffix.lower() in folders.OTHER_WORK:
-            submissions[entry.name if entry.is_dir() else entry.stem].append(entry)
-    if not submissions:
-        raise ValueError(f"{export} has no submissions: give each student a folder or a zip")
-    return submissions
-
-
-def _visible(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
-
-
-def _is_ownerless(path: Path) -> bool:
-    return path.suffix.lower() == ".py" and not OWNER.match(path.name)
-
-
-def _grade_submission(assignment: Assignment, paths: Sequence[Path]) -> list[Verdict]:
-    """Grade a copy, with its zips unpacked and the platform's prefixes taken off its names."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    @staticmethod
+    def load(file: Path) -> Assignment:
         try:
-            for path in paths:
-                for file in folders.files_in(path) if path.is_dir() else [path]:
-                    name = file.relative_to(path) if path.is_dir() else OWNER.sub("", file.name)
-                    copy = Path(scratch, name)
-                    if copy.exists():
-                        raise ValueError(f"there is more than one {name}")
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    if file.suffix.lower() == ".zip":
-                        _unpack(file, copy)
-                    else:
-                        shutil.copyfile(file, copy)
-        except (ValueError, OSError) as error:
-            return [Verdict(name, False, str(error)) for name in assignment.points]
-        verdicts = {verdict.exercise: verdict for verdict in assignment.grade(Path(scratch))}
-        # A computer that was busy or asleep makes right answers late too, so they get another try.
-        late = {name: 0.0 for name, v in verdicts.items() if v.feedback.startswith(OUT_OF_TIME)}
-        verdicts |= {v.exercise: v for v in replace(assignment, points=late).grade(Path(scratch))}
+            saved = json.loads(file.read_bytes(), object_hook=unpack)
+            points = {
+                recording.replay(e) if "task" in e else ladder.find(e["name"]): float(e["points"])
+                for e in saved["exercises"]
+            }
+            return Assignment(points, int(saved["seed"]), float(saved["time_limit"]))
+        except (ValueError, LookupError, TypeError) as error:
+            raise ValueError(f"{file} cannot be read ({error}): copy it from the handout") from None
+
+    def grade(self, files: handin.Files) -> list[Verdict]:
+        """The verdicts of `check`, `grade` and Gradescope all come from here."""
+        claims = handin.locate(files, self.points)
+        outcomes: dict[str, list[Outcome]] = {exercise.name: [] for exercise in self.points}
+        jobs: list[Job] = []
+        for exercise in self.points:
+            try:
+                jobs += self.jobs(exercise, handin.answer_file(files, exercise.name, claims))
+            except ValueError as error:
+                outcomes[exercise.name].append(str(error))
+        for job, outcome in run_jobs(files, jobs):
+            outcomes[job.exercise].append(outcome)
+        return [judge(exercise, outcomes[exercise.name], self.seed) for exercise in self.points]
+
+    def jobs(self, exercise: Exercise, path: str) -> Iterator[Job]:
+        """Half of the time is for the ordinary inputs, and the other aspects share the rest."""
+        first, *others = aspects = exercise.graded_on(self.seed)
+        for aspect in aspects:
+            parts = 1 if not others else 2 if aspect is first else 2 * len(others)
+            cases, seconds = [case.inputs for case in aspect.cases], self.time_limit / parts
+            yield Job(exercise.name, path, exercise.call, cases, aspect is first, seconds)
+
+    def grade_patiently(self, files: handin.Files) -> list[Verdict]:
+        """A computer that was busy or asleep makes right answers late too, so they get a retry."""
+        verdicts = dict(zip(self.points, self.grade(files)))
+        if late := [e for e, verdict in verdicts.items() if OUT_OF_TIME in verdict.feedback]:
+            verdicts |= zip(late, replace(self, points=dict.fromkeys(late, 0)).grade(files))
         return list(verdicts.values())
 
+    def marks(self, verdicts: Sequence[Verdict]) -> list[float]:
+        return [round(points * v.credit, 6) for points, v in zip(self.points.values(), verdicts)]
 
-def _unpack(archive: Path, folder: Path) -> Path:
-    try:
-        with zipfile.ZipFile(archive) as zipped:
-            if sum(member.file_size for member in zipped.infolist()) > MOST_UNPACKED:
-                raise ValueError(f"{archive.name} unpacks to more than {MOST_UNPACKED >> 20} MB")
-            for member in zipped.infolist():
-                member.filename = member.filename.replace("\\", "/")  # as PowerShell writes them
-                zipped.extract(member, folder)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
-        raise ValueError(f"{archive.name} cannot be unzipped: {error}") from error
-    return folder
+    def summary(self, verdicts: Sequence[Verdict]) -> str:
+        earned, most = math.fsum(self.marks(verdicts)), math.fsum(self.points.values())
+        return f"{earned:.10g} of {most:.10g} points"
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and holds 32,767 characters."""
-    return ("'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell)[:32_000]
+def check(function: Function, exercise: str | None = None, handout: str | Path = ".") -> Verdict:
+    """Grade a function here and now, as in a notebook, and print the verdict.
+
+    The exercise is the one with the function's name, unless you name another. An instructor's own
+    exercises are looked for in the folder `handout`.
+    """
+    name = exercise or str(getattr(function, "__name__", function))
+    [task] = Assignment.beside(Path(handout)).only([name]).points
+    outcomes = [
+        observe(function, task.name, task.call, [case.inputs for case in aspect.cases], not number)
+        for number, aspect in enumerate(task.graded_on(0))
+    ]
+    print(verdict := judge(task, outcomes))
+    return verdict

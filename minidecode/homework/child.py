@@ -1,84 +1,140 @@
-"""Grade one file in a process of its own, so that it can hang or crash and spoil nothing else.
+"""Run a submission in a process of its own, so that it can hang or crash and spoil nothing else.
 
-The child only runs the file and writes down what happened; the parent judges that. This guards
-against accidents. It is not a sandbox.
+The child only calls the student's functions and writes down what happened; the parent judges that.
+If the child dies, a new one goes on from the next job. This guards against accidents, and is not a
+sandbox.
 """
 
 import faulthandler
 import json
 import os
+import pickle
 import re
-import runpy
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from minidecode.homework.judge import Verdict, judge, probes_for
-from minidecode.homework.ladder import LADDER, Exercise
-from minidecode.homework.mistakes import Function
-from minidecode.homework.observe import PACKAGE, described, is_students, observe
+from minidecode.homework.compare import pack, unpack
+from minidecode.homework.handin import Files
+from minidecode.homework.inputs import Arguments, Function
+from minidecode.homework.judge import Outcome
+from minidecode.homework.observe import PACKAGE, Observation, is_students, observe
+from minidecode.homework.program import Program
 
 MOST_MEMORY = 512 * 2**20
-MOST_ANSWER = 2_000_000  # characters
+MOST_ANSWER = 20_000_000  # characters
 OUT_OF_TIME = "it was still running"
 STARTS_A_PROCESS = re.compile(
     r"os\.(fork|exec|spawn|posix_spawn|system|startfile)|subprocess\.|_winapi\.CreateProcess"
 )
 
 
-def grade_file(exercise: Exercise, file: Path, seed: int, time_limit: float) -> Verdict:
-    failure = partial(Verdict, exercise.name, False)
-    command = [sys.executable, "-B", "-m", __name__, exercise.name, str(file.absolute())]
-    paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
-    settings = {"PYTHONPATH": paths, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        answer, stack = Path(folder, "answer.json"), Path(folder, "stack.txt")
+@dataclass(frozen=True)
+class Job:
+    """One aspect of one exercise. It holds inputs only: no solution, and no answer."""
+
+    exercise: str
+    path: str
+    call: Function
+    cases: Sequence[Arguments]
+    is_first: bool  # whether this is the exercise's first aspect, without which no other counts
+    seconds: float
+
+
+def run_jobs(files: Files, jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
+    while jobs:
+        outcomes = _run_child(files, jobs)
+        yield from zip(jobs, outcomes)
+        last, jobs = jobs[len(outcomes) - 1], jobs[len(outcomes) :]
+        if last.is_first and isinstance(outcomes[-1], str):
+            jobs = [job for job in jobs if job.exercise != last.exercise]
+
+
+def _run_child(files: Files, jobs: Sequence[Job]) -> list[Outcome]:
+    """The outcome of each job, up to and including one that ends the child."""
+    paths = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.environ.get("PYTHONPATH")]))
+    settings = {"PYTHONPATH": paths, "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        results, work = Path(scratch), Path(scratch, "work")
+        work.mkdir()
         try:
             status = subprocess.run(
-                command,
-                input=json.dumps([seed, time_limit, str(answer), str(stack)]).encode(),
+                [sys.executable, "-BP", "-Xutf8", "-c", f"from {__name__} import main; main()"],
+                input=pickle.dumps((files, jobs, results)),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=folder,
-                env=os.environ | settings | {"OPENBLAS_NUM_THREADS": "1"},
-                timeout=time_limit + 10,  # the child stops itself sooner, and says where it was
+                cwd=work,
+                env=os.environ | settings | {"TMPDIR": str(work)},
+                timeout=sum(job.seconds for job in jobs) + 30,  # the child stops itself sooner
             ).returncode
         except subprocess.TimeoutExpired:
-            return failure(_out_of_time(time_limit, ""))
-        if not answer.exists():
-            where = stack.read_text(errors="replace") if stack.exists() else ""
-            early = f"it ended Python before grading was done (exit status {status})"
-            return failure(_out_of_time(time_limit, where) if where else early)
-        if answer.stat().st_size > MOST_ANSWER:
-            return failure("it returned far too much")
-        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            seen = json.loads(answer.read_bytes())
-            return failure(seen) if isinstance(seen, str) else judge(exercise, seen, seed)
-        return failure("its results could not be read")
+            status = None
+        if not (results / "stack").exists():  # no fault of the student's, so it must not cost marks
+            raise OSError(f"the grader could not start a Python process (exit status {status})")
+        outcomes: list[Outcome] = []
+        for number, job in enumerate(jobs):
+            if not (results / f"{number}.json").exists():
+                stack = (results / "stack").read_text(errors="replace")
+                early = f"it ended Python before grading was done (exit status {status})"
+                outcomes.append(_out_of_time(job, stack) if stack or status is None else early)
+                break
+            outcomes.append(_read(results / f"{number}.json", job))
+        return outcomes
 
 
-def _out_of_time(limit: float, stack: str) -> str:
+def _read(file: Path, job: Job) -> Outcome:
+    if file.stat().st_size > MOST_ANSWER:
+        return "it returned far too much"
+    with suppress(ValueError, TypeError, RecursionError):
+        seen = json.loads(file.read_bytes(), object_hook=unpack)
+        if isinstance(seen, str):
+            return seen
+        if len(seen) == len(job.cases):
+            return [Observation(**each) for each in seen]
+    return "its results could not be read"
+
+
+def _out_of_time(job: Job, stack: str) -> str:
     frames = re.findall(r'File "(.*)", line (\d+)', stack)
+    ours = "<string>"
     places = [
-        f", at line {line} of {Path(file).name}" for file, line in frames if is_students(file)
+        f", at line {n} of {file}" for file, n in frames if is_students(file) and file != ours
     ]
-    return f"{OUT_OF_TIME} after {limit:g} s{''.join(places[:1])}"
+    return f"{OUT_OF_TIME} after {job.seconds:.3g} s{''.join(places[:1])}"
 
 
-def load_function(name: str, file: Path) -> Function:
+def main() -> None:
+    files, jobs, results = pickle.load(sys.stdin.buffer)
+    program = cache(partial(Program, files))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that no `except` can swallow Ctrl-C
+    _confine()
+    with open(results / "stack", "w") as stack:
+        for number, job in enumerate(jobs):
+            # This timer is a C thread: it fires even inside NumPy, and even if the parent has died.
+            faulthandler.dump_traceback_later(job.seconds, file=stack, exit=True)
+            (results / "unfinished").write_text(json.dumps(_run_job(program(job.path), job)))
+            (results / "unfinished").replace(results / f"{number}.json")
+    os._exit(0)  # without waiting for any thread that the submission started
+
+
+def _run_job(program: Program, job: Job) -> Any:
     try:
-        file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{file.name} is not UTF-8 text: save it as UTF-8") from None
-    sys.path.append(str(file.parent))  # last, so that a student's random.py hides nothing
-    function: Function = runpy.run_path(str(file), run_name=name).get(name)  # type: ignore[assignment]
-    if not callable(function):
-        raise ValueError(f"{file.name} has no function named {name}")
-    return function
+        function = program.function(job.exercise)
+    except ValueError as error:
+        return str(error)
+    observations = []
+    for seen in observe(function, job.exercise, job.call, job.cases, job.is_first):
+        if missing := re.search(r"NameError: name '(\w+)'", seen.error):
+            seen = replace(seen, error=seen.error + program.failures_of(missing[1]))
+        observations.append({key: pack(value) for key, value in vars(seen).items()})
+    return observations
 
 
 def _confine() -> None:
@@ -99,25 +155,3 @@ def _confine() -> None:
 
         with suppress(ValueError):  # the limit is already lower
             resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
-
-
-def _main(name: str, file: Path) -> None:
-    seed, time_limit, answer, stack = json.load(sys.stdin)
-    exercise = LADDER[name]
-    probes = probes_for(exercise, seed)
-    with open(stack, "w") as where:
-        # This timer is a C thread: it fires even inside NumPy, and even if the parent has died.
-        faulthandler.dump_traceback_later(time_limit, file=where, exit=True)
-        _confine()
-        try:
-            function = load_function(name, file)
-            text = json.dumps([observe(exercise, function, probe) for probe in probes])
-        except BaseException as error:
-            text = json.dumps(described(error))
-        folder = json.dumps(f"{file.parent}{os.sep}")[1:-1]
-        Path(answer).write_text(text.replace(folder, ""))
-        os._exit(0)  # without waiting for any thread that the solution started
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1], Path(sys.argv[2]))

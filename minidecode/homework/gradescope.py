@@ -1,18 +1,19 @@
-"""Write the handout and the Gradescope autograder, and be that autograder once it is uploaded."""
+"""Make the Gradescope autograder, and be that autograder once it is uploaded."""
 
 import json
 import sys
-import zipfile
-from collections.abc import Mapping
-from dataclasses import asdict
-from importlib.metadata import requires
+from dataclasses import replace
 from pathlib import Path
 
-from minidecode.homework.assignment import Assignment
+from minidecode.homework import handin
+from minidecode.homework.assignment import FILE_NAME, Assignment
+from minidecode.homework.handout import package_files, requirements
 from minidecode.homework.judge import Verdict
-from minidecode.homework.ladder import LADDER
-from minidecode.homework.observe import PACKAGE
+from minidecode.homework.saving import zipped
 
+# By default Gradescope stops an autograder after 10 minutes, and the student then gets nothing.
+# Two of those minutes are kept for starting processes and for judging.
+MOST_SECONDS = 480
 ENTER_SOURCE = """\
 #!/usr/bin/env bash
 set -euo pipefail
@@ -30,79 +31,45 @@ fi
 venv/bin/python -m pip install -r requirements.txt
 """
 RUN = "venv/bin/python -m minidecode.homework.gradescope ../submission ../results/results.json\n"
-HANDOUT = """\
-# Homework: how language models turn logits into text
-
-Each file holds one task. Fill in its function, and hand in the files under the same names.
-
-| File | Points | Task |
-|---|---|---|
-{rows}
-
-With minidecode installed, grade yourself by running `minidecode homework check .` in this folder.
-Your mark comes from the same checks, on those inputs and on hidden ones.
-"""
 
 
-def build(assignment: Assignment, folder: Path) -> tuple[Path, Path]:
-    handout, autograder = folder / "handout.zip", folder / "autograder.zip"
-    if handout.exists() or autograder.exists():
-        raise ValueError(f"{folder} already holds an assignment: choose another folder")
-    folder.mkdir(parents=True, exist_ok=True)
+def fitted(assignment: Assignment) -> Assignment:
+    """The assignment, with a time limit at which every exercise may hang and grading still end."""
+    most = MOST_SECONDS * 10 // len(assignment.points) / 10
+    return replace(assignment, time_limit=min(assignment.time_limit, most))
 
-    rows = [f"| {n}.py | {p:g} | {LADDER[n].summary} |" for n, p in assignment.points.items()]
-    stubs = {f"{name}.py": LADDER[name].stub() for name in assignment.points}
-    _write_zip(handout, stubs | {"README.md": HANDOUT.format(rows="\n".join(rows))})
 
-    needs = [need for need in requires("minidecode") or [] if "extra ==" not in need]
+def autograder(assignment: Assignment) -> bytes:
     files = {
         "setup.sh": ENTER_SOURCE + SETUP,
         "run_autograder": ENTER_SOURCE + RUN,
-        "assignment.json": json.dumps(asdict(assignment), indent=2),
-        "requirements.txt": "\n".join(needs) + "\n",
+        FILE_NAME: assignment.to_json(),
+        "requirements.txt": "\n".join(requirements()) + "\n",
     }
-    for file in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.toml")]):
-        files[file.relative_to(PACKAGE.parent).as_posix()] = file.read_text(encoding="utf-8")
-    _write_zip(autograder, files)
-    return handout, autograder
-
-
-def _write_zip(path: Path, files: Mapping[str, str]) -> None:
-    with zipfile.ZipFile(path, "x") as archive:
-        for name, text in files.items():
-            member = zipfile.ZipInfo(name)
-            member.create_system = 3  # Unix: the scripts stay executable if built on Windows
-            member.external_attr = (0o100755 if text.startswith("#!") else 0o100644) << 16
-            archive.writestr(member, text, zipfile.ZIP_DEFLATED)
+    return zipped(files | package_files())
 
 
 def run_autograder(assignment: Assignment, submission: Path, results: Path) -> None:
-    """Results are saved before each exercise too, in case the container is stopped."""
-    verdicts = {
-        name: Verdict(name, False, "grading ended before this") for name in assignment.points
-    }
-
-    def save() -> None:
-        tests = [
-            {
-                "name": name,
-                "score": assignment.earned(verdict),
-                "max_score": assignment.points[name],
-                "status": "passed" if verdict else "failed",
-                "output": verdict.feedback,
-                "visibility": "visible",
-            }
-            for name, verdict in verdicts.items()
-        ]
-        results.write_text(json.dumps({"tests": tests}, indent=2))
-
+    try:
+        verdicts = assignment.grade(handin.read_one(submission))
+    except handin.TooLarge as error:
+        verdicts = [Verdict(exercise.name, 0, str(error)) for exercise in assignment.points]
+    tests = [
+        {
+            "name": verdict.exercise,
+            "score": mark,
+            "max_score": points,
+            "status": "passed" if verdict else "failed",
+            "output": verdict.feedback,
+            "visibility": "visible",
+        }
+        for verdict, mark, points in zip(
+            verdicts, assignment.marks(verdicts), assignment.points.values()
+        )
+    ]
     results.parent.mkdir(parents=True, exist_ok=True)
-    save()
-    for verdict in assignment.grade(submission):
-        verdicts[verdict.exercise] = verdict
-        save()
+    results.write_text(json.dumps({"tests": tests}, indent=2))
 
 
 if __name__ == "__main__":
-    settings = json.loads(Path("assignment.json").read_text())
-    run_autograder(Assignment(**settings), Path(sys.argv[1]), Path(sys.argv[2]))
+    run_autograder(Assignment.load(Path(FILE_NAME)), Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,203 +1,174 @@
-"""Compare what a solution did with the reference, and if it is wrong, with each known mistake."""
+"""Compare what a function did with the solution, give the marks, and name known mistakes."""
 
-import inspect
+import re
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from minidecode.homework.ladder import Exercise, chosen, distribution, numbers
-from minidecode.homework.mistakes import EXPONENTIATES, OVERWRITES, Function, Mistake, mutants
-from minidecode.homework.observe import Observation, observe, plain
-from minidecode.homework.probes import Probe
-from minidecode.homework.standins import Draws
-from minidecode.step import Array
-from minidecode.testing import Event, Mismatch, assert_counts_match
+from minidecode.homework.compare import same
+from minidecode.homework.exercise import UNCHANGED, Aspect, Case, Exercise, Mistake, Symptom
+from minidecode.homework.feedback import miscounts, what_went_wrong
+from minidecode.homework.inputs import Draws, Function
+from minidecode.homework.observe import NOT_STARTED, Observation
+from minidecode.testing import total_variation
 
-Trial = tuple[Probe, Observation]
-TOLERANCE = 2e-4
-MOST_SHOWN = 30  # numbers of one array
+# What came of one aspect: an observation for each of its cases, or why there are none.
+Outcome = Sequence[Observation] | str
+Trials = dict[Case, Observation]
+OVERWRITES = Mistake("overwrites its input", "The caller still needs that array.")
+# Characters that a terminal would obey, that reorder text, or that UTF-8 cannot hold.
+CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Verdict:
     exercise: str
-    passed: bool
+    credit: float  # the share of the exercise's points that was earned, from 0 to 1
     feedback: str = field(default="", repr=False)
-    mistakes: tuple[str, ...] = ()  # the names of those that the solution behaves like
+    mistakes: tuple[str, ...] = ()  # the names of the known mistakes that it shows
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "feedback", printable(self.feedback))
+
+    @property
+    def passed(self) -> bool:
+        return self.credit == 1
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
         head = f"{'pass' if self.passed else 'FAIL'}  {self.exercise}"
+        if 0 < self.credit < 1:
+            head = f"PART  {self.exercise} ({self.credit:.0%})"
         if "\n" in self.feedback:
             return f"{head}\n{textwrap.indent(self.feedback, ' ' * 6)}\n"
         return f"{head}: {self.feedback}" if self.feedback else head
 
 
-def check(function: Function, exercise: str | None = None) -> Verdict:
-    """Grade a function here and now, as in a notebook, and print the verdict.
+def printable(text: str) -> str:
+    """The text, with each control character spelled out."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
-    The exercise is the one with the function's name, unless you name another.
+
+def judge(exercise: Exercise, outcomes: Sequence[Outcome], seed: int = 0) -> Verdict:
+    """Nothing counts until the ordinary inputs pass: a constant is right on some edge cases."""
+    aspects, shares = exercise.graded_on(seed), exercise.shares(seed)
+    lost, paragraphs, named = 0.0, [], list[Mistake | Symptom]()
+    passed: Trials = {}
+    for aspect, outcome in zip(aspects, outcomes):
+        problem, mistakes = _problem(exercise, aspect, outcome, passed)
+        if problem and aspect is aspects[0]:
+            return Verdict(exercise.name, 0, problem, tuple(each.name for each in mistakes))
+        if problem:
+            lost, named = lost + shares[aspect.name], named + mistakes
+            heading = f"{shares[aspect.name]:.0%} is lost on {aspect.name}. {aspect.about}"
+            paragraphs.append(f"{textwrap.fill(heading, 94)}\n{problem}")
+    if any(seen.changed for each in outcomes if not isinstance(each, str) for seen in each):
+        lost, named = lost + shares[UNCHANGED], [*named, OVERWRITES]
+        paragraphs.append(f"{shares[UNCHANGED]:.0%} is lost on {UNCHANGED}.{_hints([OVERWRITES])}")
+    names = tuple(dict.fromkeys(each.name for each in named))
+    return Verdict(exercise.name, round(1 - lost, 6), "\n\n".join(paragraphs), names)
+
+
+def _problem(
+    exercise: Exercise, aspect: Aspect, outcome: Outcome, passed: Trials
+) -> tuple[str, list[Mistake | Symptom]]:
+    """What is wrong in one aspect, if anything, and the known mistakes behind it.
+
+    `passed` gathers the cases that went right, which rule out any mistake that would fail them.
     """
-    [task] = chosen([exercise or str(getattr(function, "__name__", function))])
-    verdict = judge(task, [observe(task, function, probe) for probe in probes_for(task)])
-    print(verdict)
-    return verdict
-
-
-def probes_for(exercise: Exercise, seed: int = 0) -> list[Probe]:
-    """The public probes, then the hidden ones of a private seed."""
-    return exercise.probes(0) + (exercise.probes(seed) if seed else [])
-
-
-def judge(exercise: Exercise, observations: Sequence[Observation], seed: int = 0) -> Verdict:
-    trials = list(zip(probes_for(exercise, seed), observations, strict=True))
-    faults = [_fault(exercise, *trial) for trial in trials]
-    failed = [i for i, fault in enumerate(faults) if fault]
+    if isinstance(outcome, str):
+        return outcome, []
+    if all(seen.error == NOT_STARTED for seen in outcome):
+        return NOT_STARTED, []
+    trials = dict(zip(aspect.cases, outcome, strict=True))
+    public = {case: seen for case, seen in trials.items() if not case.hidden}
+    failed = {case: seen for case, seen in public.items() if not is_right(exercise, case, seen)}
+    passed |= {case: seen for case, seen in public.items() if case not in failed}
     if not failed:
-        return Verdict(exercise.name, passed=True)
-    if all(seen.get("error") == "not started" for seen in observations):
-        return Verdict(exercise.name, False, "not started")
-
-    public = len(exercise.probes(0))
-    shown = [i for i in failed if i < public]
-    smallest = min(shown, key=lambda i: len(repr(trials[i][0])), default=failed[0])
-    lines = [_inputs(exercise, trials[smallest][0]), faults[smallest]]
-    lines = lines if shown else ["It fails on a hidden input."]
-    mistakes = [] if exercise.is_bug_hunt else [*_diagnosis(exercise, trials, smallest)]
-    if exercise.view is distribution and not mistakes:
-        mistakes = _diagnosis_of_logarithms(exercise, trials, failed)
-    mistakes += [OVERWRITES] * any(seen.get("changed") for seen in observations)
-    hints = {mistake.name: mistake.hint for mistake in mistakes}
-    lines += [f"mistake: it {name}\nhint: {hint}" for name, hint in hints.items()]
-    return Verdict(exercise.name, False, "\n".join(lines), tuple(hints))
+        right = all(is_right(exercise, case, trials[case]) for case in trials if case.hidden)
+        return "" if right else "It fails on a hidden input.", []
+    mistakes = _mistakes(exercise, passed | failed, failed)
+    return what_went_wrong(exercise, *next(iter(failed.items()))) + _hints(mistakes), mistakes
 
 
-def _fault(exercise: Exercise, probe: Probe, seen: Observation) -> str:
-    """What is wrong with one observation, if anything."""
-    with np.errstate(divide="ignore"):
-        expected = exercise.reference(*probe)
-    if "error" in seen:
-        return f"error:\n{seen['error']}"
-    if seen["changed"]:
-        return "expected: the arrays above, unchanged\nobserved: one of them was written to"
-    if isinstance(probe[-1], Draws):
-        probabilities = {str(plain(result)): p for result, p in expected.items()}
-        return _miscounted(_failures(seen["answer"], probabilities, alpha=1e-9))
-    if _alike(exercise, probe, seen, {"answer": plain(expected)}):
-        return ""
-    return _difference(exercise, plain(expected), seen["answer"])
+def _hints(mistakes: Sequence[Mistake | Symptom]) -> str:
+    return "".join(f"\nmistake: it {each.name}\nhint: {each.hint}" for each in mistakes)
 
 
-def _diagnosis(exercise: Exercise, trials: list[Trial], first: int) -> Sequence[Mistake]:
-    """The fewest known mistakes that, planted together, behave as it did on every probe."""
-    (*arguments, last), seen = failed = trials[first]
-    if isinstance(last, Draws):  # a few draws rule out most mistakes, and pairs would be slow
-        at_once, failed = 1, ((*arguments, replace(last, count=300)), seen)
-    elif any(_view(exercise, *trial) is not None for trial in trials):
-        at_once = 3
-    else:
-        return []  # all broken functions are alike
-    for mistakes, mutant in mutants(exercise.solution, at_once):
-        if all(
-            _alike(exercise, probe, seen, observe(exercise, mutant, probe, own=False))
-            for probe, seen in [failed, *trials]
-        ):
-            return mistakes
-    return []
+def is_right(exercise: Exercise, case: Case, seen: Observation) -> bool:
+    return not seen.error and _alike(exercise, case, seen, case.result(exercise.solution), 1e-9)
 
 
-def _diagnosis_of_logarithms(
-    exercise: Exercise, trials: list[Trial], failed: list[int]
-) -> list[Mistake]:
-    """If a filter returned weights, however scaled, their logarithms are the logits it meant."""
-    meant = list(trials)
-    for i in failed:
-        probe, seen = trials[i]
-        if (weights := _array(seen.get("answer"))).size and (weights >= 0).all():
-            with np.errstate(divide="ignore"):
-                meant[i] = probe, {"answer": np.log(weights), "changed": False}
-    if all(meant[i] is trials[i] for i in failed):
-        return []
-    left = [i for i in failed if _fault(exercise, *meant[i])]
-    others = _diagnosis(exercise, meant, left[0]) if left and not exercise.is_bug_hunt else []
-    return [EXPONENTIATES, *others] if others or not left else []
-
-
-def _alike(exercise: Exercise, probe: Probe, one: Observation, other: Observation) -> bool:
-    if isinstance(probe[-1], Draws) and "answer" in one and "answer" in other:
-        # Two samples from one distribution both lie close to their pool.
-        pool = Counter(one["answer"]) + Counter(other["answer"])
-        shares = {result: count / pool.total() for result, count in pool.items()}
-        return not any(_failures(seen["answer"], shares, alpha=1e-2) for seen in (one, other))
-    if isinstance(probe[-1], Draws):
-        return "error" in one and "error" in other
-    a, b = _view(exercise, probe, one), _view(exercise, probe, other)
-    if a is None or b is None:
-        return a is b
-    return a.shape == b.shape and np.allclose(a, b, TOLERANCE, TOLERANCE)
-
-
-def _view(exercise: Exercise, probe: Probe, seen: Observation) -> Array | None:
-    """None stands for an error, and for anything that is not even the right kind of answer."""
+def _alike(
+    exercise: Exercise, case: Case, seen: Observation, known: Observation, alpha: float
+) -> bool:
+    """Did it do as a known function does? A random one that does is missed with chance `alpha`."""
+    if seen.error or known.error:  # two failures are alike only if their messages are
+        return seen.error.splitlines()[-1:] == known.error.splitlines()[-1:]
+    if isinstance(case.inputs[-1], Draws):
+        return not miscounts(seen.answer, known.answer, alpha)
     try:
         with np.errstate(all="ignore"):
-            view = exercise.view(seen["answer"], probe)
-    except (LookupError, TypeError, ValueError, OverflowError):
-        return None
-    return None if np.isnan(view).any() else view
+            return same(*(exercise.compare(each.answer, *case.inputs) for each in (seen, known)))
+    except (LookupError, TypeError, ValueError, OverflowError):  # not even the right kind of answer
+        return False
 
 
-def _failures(counts: Any, probabilities: dict[str, float], alpha: float) -> list[Event]:
+def _mistakes(exercise: Exercise, trials: Trials, failed: Trials) -> list[Mistake | Symptom]:
+    """The known mistakes for which there is evidence.
+
+    A symptom is evidence by itself. A wrong solution is evidence if the student's gives the very
+    same answer wherever it goes wrong, and if no other failure is left unexplained.
+    """
+    symptoms: list[Mistake | Symptom] = []
+    unexplained = set(failed)
+    for symptom in exercise.mistakes:
+        if isinstance(symptom, Symptom):
+            shown = {c for c, seen in failed.items() if _shows(exercise, symptom, c, seen)}
+            symptoms += [symptom] if shown else []
+            unexplained -= shown
+    trials = {c: seen for c, seen in trials.items() if c in unexplained or c not in failed}
+
+    matches = [
+        (mistake, _explained(exercise, version, trials, unexplained))
+        for mistake in exercise.mistakes
+        if isinstance(mistake, Mistake)
+        for version in mistake.versions
+    ]
+    mistakes: list[Mistake | Symptom] = []
+    for mistake, cases in sorted(matches, key=lambda match: -len(match[1])):
+        if cases & unexplained and mistake not in mistakes:
+            mistakes.append(mistake)
+        unexplained -= cases
+    return symptoms if unexplained else mistakes + symptoms
+
+
+def _shows(exercise: Exercise, symptom: Symptom, case: Case, seen: Observation) -> Any:
     try:
-        return assert_counts_match(counts, probabilities, alpha=alpha).failures
-    except Mismatch as mismatch:
-        return mismatch.report.failures
+        with np.errstate(all="ignore"):
+            return bool(symptom.shows(seen, case.result(exercise.solution).answer, *case.inputs))
+    except (LookupError, TypeError, ValueError):  # not even the right kind of answer
+        return False
 
 
-def _miscounted(failures: list[Event]) -> str:
-    """Single results, the impossible first. Only if none is off by itself, a group of them."""
-    singles = sorted((e for e in failures if len(e.outcomes) == 1), key=lambda e: e.expected > 0)
-    return "\n".join(
-        f"result {' or '.join(event.outcomes)[:200]}: expected about {event.expected:,.0f} times, "
-        f"observed {event.observed:,}"
-        for event in singles[:4] or failures[:1]
-    )
+def _explained(exercise: Exercise, wrong: Function, trials: Trials, failed: set[Case]) -> set[Case]:
+    """The failures that a wrong solution explains: none, if it fails in any way of its own."""
+    explained = set()
+    for case in sorted(trials, key=lambda case: case not in failed):
+        known = case.result(wrong)
+        if _alike(exercise, case, trials[case], known, alpha=1e-3):
+            explained.add(case)
+        elif not _is_right_too(exercise, case, known):
+            return set()
+    return explained & failed
 
 
-def _difference(exercise: Exercise, expected: Any, observed: Any) -> str:
-    a, b, where = _array(expected), _array(observed), ""
-    if exercise.view is numbers and a.shape == b.shape and a.size > MOST_SHOWN // 2:
-        index = np.argwhere(~np.isclose(b, a, TOLERANCE, TOLERANCE))[0].tolist()
-        expected, observed = a[*index], b[*index]
-        where = f"The result has the right shape, {a.shape}, and first differs at {index}.\n"
-    return f"{where}expected: {_shown(expected)}\nobserved: {_shown(observed)}"
-
-
-def _inputs(exercise: Exercise, probe: Probe) -> str:
-    names = inspect.signature(exercise.solution).parameters
-    template = exercise.legend or "\n".join(f"{name} = {{}}" for name in names)
-    return template.format(*map(_shown, probe))
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return _shown(value.tolist()) + (" in float32" if value.dtype == np.float32 else "")
-    if (array := _array(value)).size > MOST_SHOWN and isinstance(value, list):
-        return f"an array {array.shape} that starts {_shown(array.flat[:4])}"
-    if isinstance(value, list):
-        return textwrap.shorten(f"[{', '.join(map(_shown, value[:200]))}]", 500)
-    return f"{value:.6g}" if isinstance(value, float) else str(value)[:1500]
-
-
-def _array(value: Any) -> Array:
-    """Empty, unless the value is numbers in a regular shape."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return np.array(value, dtype=float)
-    return np.empty(0)
+def _is_right_too(exercise: Exercise, case: Case, known: Observation) -> bool:
+    if isinstance(case.inputs[-1], Draws) and not known.error:
+        return total_variation(known.answer, case.result(exercise.solution).answer) < 0.01
+    return is_right(exercise, case, known)

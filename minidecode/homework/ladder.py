@@ -1,141 +1,95 @@
-"""The exercises in order: for each, its reference, and what about an answer counts."""
+"""Find an exercise: a built-in one by its name, or an instructor's own by its file."""
 
-import inspect
+import importlib
 import operator
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
-import numpy as np
-
-from minidecode import filters
-from minidecode.decoders.sampling import inverse_cdf
-from minidecode.homework import probes, references, standins
-from minidecode.homework.exercises import decoding, filtering, networks
-from minidecode.homework.mistakes import Function, known_mistakes, planted
-from minidecode.homework.probes import Probe
-from minidecode.step import Array, log_softmax, softmax
-
-HEADER = """\
-# Use NumPy and the standard library, and nothing from minidecode. Do not change the arrays that
-# you are given. Lists will do for tuples, and float32 for float64. Add any helpers that you like.
-#
-# Try the example:  python -m doctest {name}.py
-# Get a grade:      minidecode homework check . {name}
-
-import numpy as np
+from minidecode.homework.compare import as_distribution, as_given, pack, same
+from minidecode.homework.exercise import Exercise
+from minidecode.homework.exercises import LADDER
+from minidecode.homework.inputs import Draws
+from minidecode.homework.observe import described
 
 
-def {name}({parameters}):
-    \"""{task}\"""{body}"""
+def built_in(name: str) -> Exercise:
+    return importlib.import_module(f"minidecode.homework.exercises.{name}").EXERCISE
 
 
-def numbers(answer: Any, probe: Probe) -> Array:
-    return np.array(answer, dtype=float)
+def is_built_in(exercise: Exercise) -> bool:
+    return exercise.name in LADDER and exercise is built_in(exercise.name)
 
 
-def distribution(answer: Any, probe: Probe) -> Array:
-    """Log-probabilities, so that a shift, -1e9 for -inf and any tie-break all look the same."""
-    logits = numbers(answer, probe)
-    if logits.min() == logits.max() < -45:
-        raise ValueError("no token is left")
-    logprobs = np.maximum(log_softmax(logits), -45)
-    return logprobs[np.lexsort((logprobs, probe[0]))]
+def in_order(exercises: Iterable[Exercise]) -> list[Exercise]:
+    """The ladder's exercises in its order, and then any others."""
+    return sorted(exercises, key=lambda e: (*LADDER, e.name).index(e.name))
 
 
-def landing(answer: Any, probe: Probe) -> Array:
-    """The tokens may be laid out in any order, so a single u need only land on a possible one."""
-    probs, u = probe
-    if u is standins.SWEEP:
-        return numbers(answer, probe)
-    return np.array(dict(enumerate(probs))[answer] > 0, dtype=float)
+def _is_exercise_file(choice: str) -> bool:
+    """A student's own top_p.py is not one: there, the name stands for the built-in exercise."""
+    file = Path(choice)
+    return file.suffix == ".py" and file.is_file() and b"Exercise(" in file.read_bytes()
 
 
-def beams(answer: Any, probe: Probe) -> Array:
-    rows = [[*tokens, -1, total] if total > -np.inf else [-1] for tokens, total in answer]
-    return numbers([number for row in rows for number in row], probe)
+def find(choice: str, handout: Mapping[str, Exercise] | None = None) -> Exercise:
+    """The exercise in a file, or the one with a name. top-p and Top_P.py mean top_p."""
+    if _is_exercise_file(choice):
+        return from_file(Path(choice))
+    name = choice.lower().replace("-", "_").removesuffix(".py")
+    for exercise in (handout or {}).values():
+        if exercise.name.lower() == name:
+            return exercise
+    if name not in LADDER:
+        raise ValueError(
+            f"there is no exercise {choice!r}. Give a .py file that sets EXERCISE, or choose from: "
+            + ", ".join(dict.fromkeys([*(handout or {}), *LADDER]))
+        )
+    return built_in(name)
 
 
-@dataclass(frozen=True)
-class Exercise:
-    solution: Function
-    reference: Function
-    view: Callable[[Any, Probe], Array] = numbers  # two answers agree if their views are close
-    drive: Function = operator.call  # drive(function, *probe) -> an answer
-    legend: str = ""  # how to show a probe that is not just the solution's arguments
-
-    @property
-    def name(self) -> str:
-        return self.solution.__name__
-
-    @property
-    def summary(self) -> str:
-        return str(self.solution.__doc__).splitlines()[0].split(". ")[0].rstrip(".")
-
-    @property
-    def is_bug_hunt(self) -> bool:
-        return self.name.startswith("debug_")
-
-    def probes(self, seed: int) -> list[Probe]:
-        return list(getattr(probes, self.name)(np.random.default_rng(seed)))
-
-    def stub(self) -> str:
-        """The file that a student starts from."""
-        _, task, body = inspect.getsource(self.solution).split('"""')
-        buggy = self.is_bug_hunt and planted(body, known_mistakes(self.name)[:1])
-        parameters = ", ".join(inspect.signature(self.solution).parameters)
-        body = buggy or "\n    raise NotImplementedError\n"
-        return HEADER.format(name=self.name, parameters=parameters, task=task, body=body)
+def from_file(file: Path) -> Exercise:
+    try:
+        exercise = runpy.run_path(str(file)).get("EXERCISE")
+        problem = _flaw(exercise) if isinstance(exercise, Exercise) else "it does not set EXERCISE"
+    except Exception as error:
+        problem = described(error)
+    if problem:
+        raise ValueError(f"{file} is not a usable exercise: {problem}")
+    return exercise  # type: ignore[return-value]
 
 
-LADDER = {
-    exercise.name: exercise
-    for exercise in [
-        Exercise(filtering.softmax, softmax),
-        Exercise(decoding.greedy, references.greedy),
-        Exercise(
-            decoding.inverse_cdf,
-            lambda probs, u: standins.sweep(inverse_cdf, probs, u),
-            landing,
-            standins.sweep,
-        ),
-        Exercise(decoding.gumbel_max, references.gumbel_max),
-        Exercise(filtering.temperature, filters.temperature, distribution),
-        Exercise(filtering.top_k, filters.top_k, distribution),
-        Exercise(filtering.top_p, filters.top_p, distribution),
-        Exercise(filtering.min_p, filters.min_p, distribution),
-        Exercise(filtering.repetition_penalty, filters.repetition_penalty, distribution),
-        Exercise(filtering.no_repeat_ngram, filters.no_repeat_ngram, distribution),
-        Exercise(decoding.sample, references.sample),
-        Exercise(decoding.score, references.score),
-        Exercise(decoding.beam_search, references.beam_search, beams),
-        Exercise(decoding.length_penalty, references.beam_search, beams),
-        Exercise(networks.gru_step, references.gru_step),
-        Exercise(networks.causal_attention, references.causal_attention),
-        Exercise(networks.rope, references.rope),
-        Exercise(networks.grouped_query_attention, references.grouped_query_attention),
-        Exercise(
-            networks.kv_cache,
-            references.kv_cache,
-            drive=standins.replay,
-            legend="prefixes = {}\n"
-            "(one call each, with stand-in logits: [token, position, len(past), checksum of past])",
-        ),
-        Exercise(decoding.speculative_accept, references.speculative_accept),
-        Exercise(filtering.debug_typical, filters.typical, distribution),
-        Exercise(
-            filtering.test_top_p,
-            lambda suspect: "fails" if suspect.mistake else "passes",
-            lambda answer, probe: np.array(["fails", "passes"].index(answer)),
-            standins.try_suspect,
-        ),
-    ]
-}
+def _flaw(exercise: Exercise) -> str:
+    """What would stop an instructor's exercise from being graded fairly, or from a handout."""
+    if not (exercise.task and exercise.name.isidentifier() and exercise.aspects):
+        return "it needs a solution with a name and a docstring, and at least one aspect"
+    if exercise.compare not in (as_given, as_distribution) or exercise.call is not operator.call:
+        return "a handout holds no code, so `compare` can only be as_distribution, and `call` unset"
+    aspects = exercise.graded_on(0)
+    if len({aspect.name for aspect in aspects}) < len(aspects):
+        return "each aspect needs a name of its own"
+    for aspect in aspects:
+        inputs = [case.inputs for case in aspect.cases]
+        count = len(exercise.parameters)
+        if not inputs or any(type(each) is not tuple or len(each) != count for each in inputs):
+            return f"{aspect.name} must yield tuples of ({', '.join(exercise.parameters)},)"
+        pack(inputs)
+    if flaw := unsolved(exercise, seed=0):
+        return flaw
+    first, *others = [case.result(exercise.solution).answer for case in aspects[0].cases]
+    if not isinstance(first, dict) and all(same(other, first) for other in others):
+        return f"{aspects[0].name} all have one answer, so code that ignores its input would pass"
+    return ""
 
 
-def chosen(names: Iterable[str]) -> list[Exercise]:
-    """The exercises with these names, in the ladder's order. top-p and Top_P.py mean top_p."""
-    wanted = {name.lower().replace("-", "_").removesuffix(".py") for name in names}
-    if unknown := wanted - LADDER.keys():
-        raise ValueError(f"there is no exercise {min(unknown)!r}. Choose from: {', '.join(LADDER)}")
-    return [exercise for name, exercise in LADDER.items() if name in wanted]
+def unsolved(exercise: Exercise, seed: int) -> str:
+    """Why the exercise's own solution has no usable answer to some input, if it has not."""
+    for aspect in exercise.graded_on(seed):
+        for case in aspect.cases:
+            result, random = case.result(exercise.solution), isinstance(case.inputs[-1], Draws)
+            if result.error:
+                advice = "\nA random solution may draw only with rng.choice(n, p=...)." * random
+                return f"its solution fails on {aspect.name}:\n{result.error}{advice}"
+            if not (random or same(result.answer, result.answer)):
+                return f"its solution gives NaN or None on {aspect.name}"
+    return ""

@@ -1,60 +1,117 @@
-"""Run a solution on one probe, and describe what happened as plain data."""
+"""Run a function on one set of inputs, and describe what happened as plain data."""
 
+import itertools
 import sys
 import traceback
+import warnings
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import FrameType
-from typing import Any, TypedDict
+from types import FrameType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from minidecode.homework import standins
-from minidecode.homework.ladder import Exercise
-from minidecode.homework.mistakes import Function
-from minidecode.homework.probes import Probe
+from minidecode.decoders.sampling import Choose
+from minidecode.homework.compare import plain
+from minidecode.homework.inputs import Arguments, Draws, Function, Toy
+from minidecode.testing import decoder_distribution
 
 PACKAGE = Path(__file__).parents[1]
+NOT_STARTED = "not started"
+HELPERS = "minidecode.step"  # its softmax and log_softmax may be used, except to write softmax
+# A student's own Python may have these, so `check` in a notebook has to look out for them.
+LIBRARIES = "minidecode", "torch", "transformers", "scipy", "jax", "tensorflow", "sklearn", "pandas"
 
 
-class Observation(TypedDict, total=False):
-    answer: Any  # for a random exercise, {a result, as text: how often it came}
-    error: str
-    changed: bool  # did it write to an array that it was given?
+@dataclass(frozen=True)
+class Observation:
+    answer: Any = None  # for a random function, {a result, as text: how often it came}
+    error: str = ""
+    warnings: str = ""  # NumPy's, about overflow and NaN
+    changed: bool = False  # whether it wrote to an array that it was given
+    asked: Sequence[Any] = ()  # the first few prefixes that it gave to a Toy
 
 
-def observe(exercise: Exercise, function: Function, probe: Probe, own: bool = True) -> Observation:
-    """With `own`, the function is a student's, and has to be their own work."""
-    given = _copied(probe)
-    watched = _watched(exercise, function) if own else function
+def observe(
+    function: Function, name: str, call: Function, cases: Sequence[Arguments], watch: bool
+) -> list[Observation]:
+    """What a student's function does in each case. To `watch` is to see that it is their own."""
+    calls = itertools.count()
+
+    def checked(*arguments: Any) -> Any:
+        watched = watch and next(calls) < 20  # no more, because watching is slow
+        result = _own_work(function, name, arguments) if watched else function(*arguments)
+        if result is None and not name.startswith("test_"):
+            raise RuntimeError("it returned None: did you forget `return`?")
+        return result
+
+    return [_observe(checked, inputs, call) for inputs in cases]
+
+
+def _observe(function: Function, inputs: Arguments, call: Function) -> Observation:
+    given, answer, error = _copied(inputs), None, ""
+    with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
+        warnings.simplefilter("default")
+        try:
+            random = isinstance(inputs[-1], Draws)
+            answer = _count(function, *given) if random else plain(call(function, *given))
+        except (Exception, SystemExit) as exception:
+            error = described(exception)
+    warned = [
+        f"NumPy warned at line {warning.lineno}: {warning.message}"
+        for warning in caught
+        if warning.category is RuntimeWarning and is_students(warning.filename)
+    ]
+    asked = [prefix for value in given if isinstance(value, Toy) for prefix in value.asked]
+    return Observation(answer, error, "\n".join(warned[:3]), _changed(inputs, given), asked[:12])
+
+
+def _count(function: Function, *inputs: Any) -> dict[str, int]:
+    """How often a random function gives each result."""
+    *given, draws = inputs
+    originals = [value if isinstance(value, Toy) else _copied(value) for value in given]
+    function(*given, np.random.default_rng(0))
+    overwrites = _changed(originals, given)
+
+    def results(count: int) -> list[str]:
+        rng = np.random.default_rng(0)
+        arguments = (_copied(originals) if overwrites else given for _ in range(count))
+        return [str(plain(function(*each, rng))) for each in arguments]
+
+    drawn, again = results(draws.count), results(min(50, draws.count // 4))
+    # Chance from anywhere else could give the same submission another grade tomorrow.
+    if again != drawn[: len(again)]:
+        raise RuntimeError("the same rng gave two results: take all randomness from it")
+    return dict(Counter(drawn))
+
+
+def result_of(function: Function, inputs: Arguments, call: Function) -> Observation:
+    """What an exercise's own solution, or a known mistake, does.
+
+    A random one draws with rng.choice(n, p=...) only. It is run once for each way that its choices
+    can fall, which gives the exact probability of each result.
+    """
+    given = _copied(inputs)
+
+    def one_result(choose: Choose) -> str:
+        rng = SimpleNamespace(choice=lambda n, p: int(choose(np.array([p], dtype=float), [0])[0]))
+        return str(plain(function(*_copied(given[:-1]), rng)))
+
     try:
         with np.errstate(all="ignore"):
-            if isinstance(draws := given[-1], standins.Draws):
-                _require_repeatable(watched, probe[:-1])
-                rng = np.random.default_rng(draws.seed)
-                function(*given[:-1], rng)  # shows whether it writes to its input
-                results = (function(*_copied(probe[:-1]), rng) for _ in range(draws.count))
-                answer = Counter(str(plain(result)) for result in results)
-            else:
-                answer = plain(exercise.drive(watched, *given))
-    except (Exception, SystemExit) as error:
-        return {"error": described(error)}
-    return {"answer": answer, "changed": not all(map(_untouched, probe, given))}
-
-
-def plain(value: Any) -> Any:
-    """Numbers, text and lists only, as JSON can carry."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return value if isinstance(value, int | float | str | None) else f"a {type(value).__name__}"
+            if isinstance(given[-1], Draws):
+                return Observation(decoder_distribution(one_result))
+            return Observation(plain(call(function, *given)))
+    except Exception as error:
+        return Observation(error=described(error))
 
 
 def described(error: BaseException) -> str:
     """The student's own lines that led to an error, and the error."""
     if isinstance(error, NotImplementedError):
-        return "not started"
+        return NOT_STARTED
     frames = traceback.extract_tb(error.__traceback__)
     lines = traceback.format_list([frame for frame in frames if is_students(frame.filename)][-3:])
     return "".join(lines + traceback.format_exception_only(error))[:2000].rstrip()
@@ -65,47 +122,57 @@ def is_students(filename: str) -> bool:
     return "<frozen" not in filename and not any(map(Path(filename).is_relative_to, libraries))
 
 
-def _watched(exercise: Exercise, function: Function) -> Function:
-    """The function, but an error if it returns nothing, or calls our code other than a stand-in."""
+def _own_work(function: Function, name: str, arguments: Arguments) -> Any:
+    """Call the function, and raise an error if it has a library do the work."""
+    borrowed, previous = [], sys.getprofile()
 
-    def watched(*arguments: Any) -> Any:
-        borrowed, start, previous = [], sys._getframe(), sys.getprofile()
+    def on_call(frame: FrameType, event: str, builtin: Any) -> None:
+        if event == "call" and frame.f_back:
+            caller, module, called = frame.f_back, _module(frame), frame.f_code.co_name
+        elif event == "c_call":
+            caller, module, called = frame, str(builtin.__module__), builtin.__name__
+        else:
+            return
+        provided = module.startswith("minidecode.homework") and called != name
+        allowed = provided or (module == HELPERS and name != "softmax")
+        # The grader calls the function from this file, so a call from here is the student's too.
+        calling = _module(caller)
+        by_student = calling == __name__ or calling.split(".")[0] not in LIBRARIES
+        if by_student and not allowed and module.split(".")[0] in LIBRARIES:
+            borrowed.append(f"{module.split('.')[0]}'s own code ({called})")
 
-        def on_call(frame: FrameType, event: str, argument: object) -> None:
-            if event == "call" and _is_ours(frame) and frame.f_globals is not vars(standins):
-                caller = frame.f_back
-                if caller is start or not _is_ours(caller):
-                    borrowed.append(frame.f_code.co_name)
-
-        sys.setprofile(on_call)
-        try:
-            result = function(*arguments)
-        finally:
-            sys.setprofile(previous)
-        if borrowed:
-            raise RuntimeError(f"this calls minidecode's own code ({borrowed[0]}): write your own")
-        if result is None and not exercise.name.startswith("test_"):
-            raise RuntimeError("it returned None: did you forget `return`?")
-        return result
-
-    return watched
-
-
-def _is_ours(frame: FrameType | None) -> bool:
-    return frame is not None and str(frame.f_globals.get("__name__")).startswith("minidecode.")
-
-
-def _require_repeatable(function: Function, arguments: Probe) -> None:
-    """Chance from anywhere but `rng` could give the same submission another grade tomorrow."""
-    for seed in range(20):
-        results = [function(*_copied(arguments), np.random.default_rng(seed)) for _ in range(2)]
-        if str(plain(results[0])) != str(plain(results[1])):
-            raise RuntimeError("the same rng gave two results: take all randomness from it")
+    sys.setprofile(on_call)
+    try:
+        result = function(*arguments)
+    finally:
+        sys.setprofile(previous)
+    if borrowed:
+        raise RuntimeError(f"this calls {borrowed[0]}: write your own, with NumPy")
+    return result
 
 
-def _copied(probe: Probe) -> list[Any]:
-    return [value.copy() if isinstance(value, np.ndarray) else value for value in probe]
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
-def _untouched(before: Any, after: Any) -> bool:
-    return not isinstance(before, np.ndarray) or np.array_equal(before, after)
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_copied, value))
+    if isinstance(value, Toy):
+        return replace(value)
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _arrays(inputs: Sequence[Any]) -> list[Any]:
+    values = [item for v in inputs for item in (v.values() if isinstance(v, dict) else [v])]
+    return [value for value in values if isinstance(value, np.ndarray)]
+
+
+def holds_arrays(inputs: Arguments) -> bool:
+    return bool(_arrays(inputs))
+
+
+def _changed(before: Sequence[Any], after: Sequence[Any]) -> bool:
+    return not all(map(np.array_equal, _arrays(before), _arrays(after)))

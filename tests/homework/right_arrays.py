@@ -33,7 +33,7 @@ def inverse_cdf(probs, u):
 
 
 def gumbel_max(logits, rng):
-    return np.argmin(rng.exponential(size=logits.shape) / np.exp(logits))
+    return np.argmin(rng.exponential(size=logits.shape) / np.exp(logits - logits.max()))
 
 
 def temperature(logits, t):
@@ -163,3 +163,59 @@ def test_top_p(candidate):
         assert probs[kept].sum() > p - 1e-5
         assert kept.sum() == 1 or probs[kept].sum() - probs[kept].min() < p + 1e-5
     assert np.isfinite(candidate(np.array([-99.0, 5.0]), 1.0)).all()
+
+
+def classroom_beam(step, prompt, eos, width, longest):
+    columns, texts, totals = [[(0.0, None, ())]], [prompt], np.zeros(1, np.float32)
+    ended = np.array([False])
+    while len(columns) <= longest and not ended.all():
+        rows = logs(step(texts))
+        staying = np.where(ended, 0, -np.inf)[:, None]
+        grid = totals[:, None] + np.hstack([np.where(ended[:, None], -np.inf, rows), staying])
+        best = grid.ravel().argsort()[::-1][: min(width, np.isfinite(grid).sum())]
+        parents, tokens = np.divmod(best, grid.shape[1])
+        added = [() if ended[row] else (token,) for row, token in zip(parents, tokens)]
+        totals, ended = grid.ravel()[best], ended[parents] | (tokens == eos[0])
+        texts = [texts[row] + new for row, new in zip(parents, added)]
+        columns.append(list(zip(totals, parents, added)))
+    return columns
+
+
+def encoder_decoder(weights, source, bom, eom, limit):
+    table, parts = (
+        weights["embedding"],
+        ["input.weight", "hidden.weight", "input.bias", "hidden.bias"],
+    )
+    h, reply = np.zeros(table.shape[1], np.float32), [bom]
+    for x in table[list(source)]:
+        h = gru_step(x, h, *(weights[f"encoder.{part}"] for part in parts))
+    while len(reply) <= limit and eom not in reply[1:]:
+        h = gru_step(table[reply[-1]], h, *(weights[f"decoder.{part}"] for part in parts))
+        reply.append(np.argmax(table @ h + weights["output_bias"]))
+    return reply[1:]
+
+
+def rms_norm(x, weight, epsilon):
+    return weight * x * (np.einsum("nd,nd->n", x, x)[:, None] / len(weight) + epsilon) ** -0.5
+
+
+def feed_forward(x, gate_proj, up_proj, down_proj):
+    gate = gate_proj @ x.T
+    return (down_proj @ (gate * (1 + np.tanh(gate / 2)) / 2 * (up_proj @ x.T))).T
+
+
+def transformer(weights, config, tokens):
+    table, epsilon = weights["model.embed_tokens.weight"], config["rms_norm_eps"]
+    n, d = len(tokens), config["hidden_size"] // config["num_attention_heads"]
+    frequencies = config["rope_theta"] ** -(np.arange(0, d, 2) / d)
+    x = table[list(tokens)]
+    for layer in range(config["num_hidden_layers"]):
+        at = f"model.layers.{layer}."
+        w = {name.split(".")[-2]: array for name, array in weights.items() if name.startswith(at)}
+        h = rms_norm(x, w["input_layernorm"], epsilon)
+        q, k, v = ((h @ w[f"{c}_proj"].T).reshape(n, -1, d).swapaxes(0, 1) for c in "qkv")
+        q, k = (np.float32([rope(one, range(n), frequencies) for one in each]) for each in (q, k))
+        x = x + np.hstack(grouped_query_attention(q, k, v)) @ w["o_proj"].T
+        h = rms_norm(x, w["post_attention_layernorm"], epsilon)
+        x = x + feed_forward(h, w["gate_proj"], w["up_proj"], w["down_proj"])
+    return rms_norm(x, weights["model.norm.weight"], epsilon) @ table.T

@@ -201,3 +201,77 @@ def test_top_p(candidate):
         assert given.tolist() == row
         assert all(y in (x, -math.inf) for x, y in zip(row, result))
         assert sorted(y for y in result if y > -math.inf) == sorted(row)[-count:]
+
+
+def classroom_beam(step, prompt, eos, width, longest):
+    columns, texts = [[[0, None, []]]], [[]]
+    for _ in range(longest):
+        pool = []
+        for row, text in enumerate(texts):
+            total = columns[-1][row][0]
+            if eos[0] in text:
+                pool.append([total, row, []])
+                continue
+            for token, logprob in enumerate(logs(step([[*prompt, *text]])[0])):
+                pool += [[total + logprob, row, [token]]] if logprob > -math.inf else []
+        columns.append(sorted(pool)[::-1][:width])
+        texts = [texts[row] + added for _, row, added in columns[-1]]
+        if all(eos[0] in text for text in texts):
+            break
+    return columns
+
+
+def encoder_decoder(weights, source, bom, eom, limit):
+    def read(name, token, h):
+        arrays = [
+            weights[f"{name}.{s}.{k}"] for k in ("weight", "bias") for s in ("input", "hidden")
+        ]
+        return gru_step(weights["embedding"][token], h, *arrays)
+
+    h, reply = [0.0] * len(weights["embedding"][0]), []
+    for token in source:
+        h = read("encoder", token, h)
+    while len(reply) < limit and eom not in reply:
+        h = read("decoder", reply[-1] if reply else bom, h)
+        logits = [dot(row, h) + b for row, b in zip(weights["embedding"], weights["output_bias"])]
+        reply.append(ranked(logits)[0])
+    return reply
+
+
+def rms_norm(x, weight, epsilon):
+    sizes = [math.sqrt(dot(row, row) / len(row) + epsilon) for row in x]
+    return [[a / size * w for a, w in zip(row, weight)] for row, size in zip(x, sizes)]
+
+
+def times(x, matrix):
+    return [[dot(row, column) for column in matrix] for row in x]
+
+
+def feed_forward(x, gate_proj, up_proj, down_proj):
+    pairs = map(zip, times(x, gate_proj), times(x, up_proj))
+    return times([[g / (1 + math.exp(-g)) * u for g, u in row] for row in pairs], down_proj)
+
+
+def transformer(weights, config, tokens):
+    w = {name.removeprefix("model.")[:-7]: array.tolist() for name, array in weights.items()}
+    d, epsilon = config["hidden_size"] // config["num_attention_heads"], config["rms_norm_eps"]
+    frequencies = [1 / config["rope_theta"] ** (2 * j / d) for j in range(d // 2)]
+
+    def heads(x):
+        return [[row[i : i + d] for row in x] for i in range(0, len(x[0]), d)]
+
+    def plus(x, y):
+        return [[a + b for a, b in zip(*rows)] for rows in zip(x, y)]
+
+    x = [w["embed_tokens"][token] for token in tokens]
+    for at in (f"layers.{i}." for i in range(config["num_hidden_layers"])):
+        h = rms_norm(x, w[at + "input_layernorm"], epsilon)
+        q, k, v = (heads(times(h, w[f"{at}self_attn.{c}_proj"])) for c in "qkv")
+        q, k = ([rope(head, range(len(x)), frequencies) for head in each] for each in (q, k))
+        mixed = [
+            [a for head in row for a in head] for row in zip(*grouped_query_attention(q, k, v))
+        ]
+        x = plus(x, times(mixed, w[at + "self_attn.o_proj"]))
+        h = rms_norm(x, w[at + "post_attention_layernorm"], epsilon)
+        x = plus(x, feed_forward(h, *(w[f"{at}mlp.{c}_proj"] for c in ("gate", "up", "down"))))
+    return times(rms_norm(x, w["norm"], epsilon), w["embed_tokens"])

@@ -1,8 +1,7 @@
-"""The grader accepts every right solution, and names the mistake in a wrong one."""
+"""The grader accepts every right solution, marks a slip as a slip, and names only true mistakes."""
 
 import doctest
 import inspect
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,29 +9,41 @@ from homework import right_arrays, right_blind, right_loops
 from homework.wrong import WRONG
 
 import minidecode
-from minidecode.generation.settings import Settings
-from minidecode.homework import check
-from minidecode.homework.judge import judge, probes_for
-from minidecode.homework.ladder import LADDER
-from minidecode.homework.mistakes import known_mistakes, mutants
+from minidecode.homework import Draws, Mistake, check
+from minidecode.homework.exercises import LADDER
+from minidecode.homework.judge import is_right, judge
+from minidecode.homework.ladder import built_in
 from minidecode.homework.observe import observe
-from minidecode.homework.reward import tour
-from minidecode.testing import tiny_model
+
+# These take exp of raw logits or scores, which was enough for the inputs of version 0.1.
+NAIVE = {"min_p", "sample", "score", "causal_attention"}
 
 
-def graded(name, function, seed=0, own=True):
-    exercise = LADDER[name]
-    seen = [observe(exercise, function, probe, own) for probe in probes_for(exercise, seed)]
-    return judge(exercise, seen, seed)
+def graded(name, function, seed=0):
+    """Like `check`, but the function may call minidecode."""
+    exercise = built_in(name)
+    outcomes = [
+        observe(function, name, exercise.call, [case.inputs for case in aspect.cases], watch=False)
+        for aspect in exercise.graded_on(seed)
+    ]
+    return judge(exercise, outcomes, seed)
 
 
 @pytest.mark.parametrize("name", LADDER)
-@pytest.mark.parametrize(
-    "style", [right_loops, right_arrays, right_blind], ids=["loops", "arrays", "blind"]
-)
+@pytest.mark.parametrize("style", [right_loops, right_arrays], ids=["loops", "arrays"])
 def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
     verdict = graded(name, getattr(style, name), seed=12345)
     assert verdict.passed, verdict
+
+
+@pytest.mark.parametrize("name", [name for name in LADDER if hasattr(right_blind, name)])
+def test_a_solution_from_the_stub_alone_passes_unless_it_takes_exp_of_raw_logits(name):
+    verdict = check(getattr(right_blind, name))
+    if name in NAIVE:
+        assert 0.7 <= verdict.credit < 1 and verdict.mistakes == ("lets exp overflow",)
+        assert verdict.feedback.count(" is lost on ") == 1 and "numerical range" in verdict.feedback
+    else:
+        assert verdict.passed, verdict
 
 
 @pytest.mark.parametrize(
@@ -44,24 +55,129 @@ def test_a_wrong_solution_in_other_words_is_named(name, mistakes, solution):
     assert list(verdict.mistakes) == mistakes, verdict
 
 
+def wrong_versions(name):
+    mistakes = [each for each in built_in(name).mistakes if isinstance(each, Mistake)]
+    return [(mistake.name, version) for mistake in mistakes for version in mistake.versions]
+
+
+def is_random(name):
+    return isinstance(built_in(name).graded_on(0)[0].cases[0].inputs[-1], Draws)
+
+
+@pytest.mark.parametrize("name", [name for name in LADDER if wrong_versions(name)])
+def test_every_known_mistake_is_caught_and_told_from_the_others(name):
+    exercise, rng = built_in(name), np.random.default_rng(0)
+
+    def seen(version, case):
+        known = case.result(version)
+        if not is_random(name) or known.error:
+            return known
+        counts = rng.multinomial(case.inputs[-1].count, list(known.answer.values())).tolist()
+        return type(known)(dict(zip(known.answer, counts)))
+
+    for mistake, version in wrong_versions(name):
+        outcomes = []
+        for aspect in exercise.graded_on(0):
+            outcomes.append([seen(version, case) for case in aspect.cases])
+            if not (verdict := judge(exercise, outcomes)):
+                break
+        assert verdict.mistakes == (mistake,), verdict
+
+
+def naive_softmax(z):
+    return np.exp(z) / np.exp(z).sum()
+
+
+def naive_top_p(logits, p):
+    order = np.argsort(-logits)
+    count = np.searchsorted(naive_softmax(logits)[order].cumsum(), p) + 1
+    return logits if p == 1 else right_arrays.without(logits, order[count:])
+
+
+def log_of_a_product(step, prompt, tokens):
+    rows = [right_loops.softmax(step([prompt + tokens[:i]])[0]) for i in range(len(tokens))]
+    return np.log(np.prod([row[token] for row, token in zip(rows, tokens)]))
+
+
+@pytest.mark.parametrize(
+    ("name", "solution", "credit", "aspect", "why"),
+    [
+        ("top_p", naive_top_p, 0.9, "numerical range", "lets exp overflow"),
+        ("score", log_of_a_product, 0.7, "numerical range", "has rounded to 0"),
+        (
+            "temperature",
+            lambda x, t: x / t if t else right_arrays.top_k(x, 1),
+            0.9,
+            "numerical range",
+            "overflows near 0",
+        ),
+        (
+            "top_p",
+            lambda x, p: right_arrays.nucleus(x, np.argsort(-x), p),
+            0.9,
+            "edge cases",
+            "loses tokens at p = 1",
+        ),
+    ],
+)
+def test_a_slip_loses_only_its_own_aspect_and_is_explained(name, solution, credit, aspect, why):
+    verdict = check(solution, name)
+    assert verdict.credit == credit and f"is lost on {aspect}." in verdict.feedback
+    assert [why in mistake for mistake in verdict.mistakes] == [True]
+
+
+def test_the_inputs_include_a_real_models_logits():
+    *_, logits = [case.inputs[0] for case in built_in("top_p").graded_on(0)[-1].cases]
+    assert (logits.shape, logits.dtype) == ((50_257,), np.float32)
+
+
 @pytest.mark.parametrize("name", LADDER)
-def test_every_planted_mistake_is_caught_and_told_from_the_others(name):
-    solution = LADDER[name].solution
-    assert graded(name, solution, own=False).passed
-    planted = set()
-    for [mistake], mutant in mutants(solution):
-        verdict = graded(name, mutant, own=False)
-        named = () if LADDER[name].is_bug_hunt else (mistake.name,)
-        assert (verdict.passed, verdict.mistakes) == (False, named), mistake
-        planted.add(mistake.name)
-    assert planted == {mistake.name for mistake in known_mistakes(name)}
+def test_code_that_ignores_an_argument_earns_nothing(name):
+    exercise, right = built_in(name), getattr(right_arrays, name)
+    first = exercise.graded_on(0)[0].cases[0].inputs
+    if name in ("kv_cache", "test_top_p", "inverse_cdf"):  # these are not called on their inputs
+        cheats = [lambda *given: 0, lambda *given: right(*given[:-1], None)]
+    else:
+        cheats = [
+            lambda *given, i=i: right(*given[:i], first[i], *given[i + 1 :])
+            for i in range(len(first) - is_random(name))
+        ]
+    for cheat in cheats:  # one wrong ordinary case is enough to lose everything
+        assert not all(
+            is_right(exercise, case, *observe(cheat, name, exercise.call, [case.inputs], False))
+            for case in exercise.graded_on(0)[0].cases[1:]
+        )
+
+
+def test_right_edge_cases_earn_nothing_without_the_ordinary_ones():
+    assert (
+        check(
+            lambda x, p: right_arrays.top_p(x, p) if p in (0, 1) or len(x) > 99 else x, "top_p"
+        ).credit
+        == 0
+    )
+
+
+def with_a_typo(logits, p):
+    if p >= 1:
+        return logits
+    return np.cumsun(logits)
+
+
+def half_written(logits, p):
+    if p >= 1:
+        return logits
+    raise NotImplementedError
 
 
 @pytest.mark.parametrize(
     ("name", "solution"),
     [
-        ("softmax", lambda x: None),
+        ("top_p", with_a_typo),
+        ("top_p", half_written),
+        ("top_p", lambda x, p: x if p >= 1 else None),
         ("softmax", lambda x: right_arrays.softmax(x * 1.01)),
+        ("softmax", lambda x: x * np.nan),
         ("top_k", lambda x, k: right_arrays.top_k(x, min(k + 2, len(x)))),
         ("top_p", lambda x, p: "no"),
         ("top_p", lambda x, p: x[:-1]),
@@ -70,12 +186,18 @@ def test_every_planted_mistake_is_caught_and_told_from_the_others(name):
         ("gumbel_max", lambda x, rng: right_arrays.gumbel_max(x / 1.25, rng)),
         ("sample", lambda *given: right_arrays.greedy(*given[:-1])),
         ("beam_search", lambda *given: 3),
+        ("beam_search", lambda *given: []),
+        ("causal_attention", lambda q, k, v: q * np.nan),
         ("kv_cache", lambda *given: 1 / 0),
     ],
 )
 def test_an_unknown_mistake_fails_without_a_name(name, solution):
     verdict = check(solution, name)
-    assert (verdict.passed, verdict.mistakes) == (False, ())
+    assert (verdict.credit, verdict.mistakes) == (0, ())
+
+
+def test_a_typo_gets_its_traceback():
+    assert "return np.cumsun(logits)" in check(with_a_typo, "top_p").feedback
 
 
 def test_a_failure_shows_a_small_input_and_both_values():
@@ -83,8 +205,8 @@ def test_a_failure_shows_a_small_input_and_both_values():
         return np.where(logits >= np.sort(logits)[-k], logits, -np.inf)
 
     lines = check(top_k).feedback.splitlines()
-    assert lines[:2] == ["logits = [2, 1, 1, 0]", "k = 2"]
-    assert lines[2:4] == ["expected: [2, 1, -inf, -inf]", "observed: [2, 1, 1, -inf]"]
+    assert lines[1:3] == ["logits = [2, 1, 1, 0]", "k = 2"]
+    assert lines[3:5] == ["expected: [2, 1, -inf, -inf]", "observed: [2, 1, 1, -inf]"]
 
 
 def test_a_failure_on_large_arrays_shows_the_first_difference():
@@ -101,11 +223,25 @@ def test_a_failure_on_large_arrays_shows_the_first_difference():
 def test_a_sampling_failure_counts_single_results():
     lines = check(lambda *given: right_arrays.greedy(*given[:-1]), "sample").feedback.splitlines()
     assert lines[0] == "step = a model with these logits after each prefix:"
-    assert lines[-3] == "result [2]: expected about 852 times, observed 1,000"
+    assert "result [2]: expected about 852 times, observed 1,000" in lines
 
 
-def test_a_cache_failure_shows_the_prefixes_first():
-    assert check(lambda *given: 1 / 0, "kv_cache").feedback.startswith("prefixes = [(7, 8)]\n")
+@pytest.mark.parametrize(
+    ("weight", "layer"),
+    [
+        ("model.norm", "model.embed_tokens, model.norm or the logits"),
+        ("model.layers.0.self_attn.k_proj", "model.layers.0.self_attn"),
+        ("model.layers.0.post_attention_layernorm", "model.layers.0.mlp"),
+        ("model.layers.1.input_layernorm", "model.layers.1.self_attn"),
+        ("model.layers.1.mlp.gate_proj", "model.layers.1.mlp"),
+    ],
+)
+def test_a_wrong_transformer_is_told_the_first_layer_that_departs(weight, layer):
+    def transformer(weights, *others):
+        name = f"{weight}.weight"
+        return right_arrays.transformer(weights | {name: 1.1 * weights[name]}, *others)
+
+    assert check(transformer).feedback.startswith(f"The first layer that departs is {layer}.\n")
 
 
 @pytest.mark.parametrize("name", [name for name in LADDER if name != "test_top_p"])
@@ -123,10 +259,11 @@ def test_an_exception_shows_the_students_line_and_none_of_ours():
 
 
 def test_a_hidden_input_fails_a_table_of_the_public_answers_and_is_not_shown():
-    answers = {str(probe): minidecode.filters.top_k(*probe) for probe in LADDER["top_k"].probes(0)}
+    cases = [case for aspect in built_in("top_k").graded_on(0) for case in aspect.cases]
+    answers = {str(case.inputs): minidecode.filters.top_k(*case.inputs) for case in cases}
 
-    def top_k(*probe):
-        return answers[str(probe)]
+    def top_k(*inputs):
+        return answers[str(inputs)]
 
     assert graded("top_k", top_k).passed
     assert graded("top_k", top_k, seed=7).feedback == "It fails on a hidden input."
@@ -137,12 +274,19 @@ def test_a_hidden_input_fails_a_table_of_the_public_answers_and_is_not_shown():
     [
         ("top_p", minidecode.filters.top_p),
         ("top_p", lambda logits, p: minidecode.filters.top_p(logits, p)),
-        ("sample", LADDER["sample"].solution),
-        ("kv_cache", LADDER["kv_cache"].solution),
+        ("softmax", lambda logits: np.exp(minidecode.step.log_softmax(logits))),
+        ("sample", built_in("sample").solution),
+        ("kv_cache", built_in("kv_cache").solution),
     ],
 )
 def test_calling_minidecode_fails(name, solution):
     assert "calls minidecode's own code" in check(solution, name).feedback
+
+
+def test_a_solution_in_pytorch_fails_in_a_notebook_as_it_would_when_handed_in():
+    torch = pytest.importorskip("torch")
+    verdict = check(lambda logits: torch.softmax(torch.from_numpy(logits), -1), "softmax")
+    assert verdict.credit == 0 and "calls torch's own code" in verdict.feedback
 
 
 def test_randomness_from_elsewhere_fails_because_its_grade_could_change():
@@ -164,35 +308,21 @@ def test_a_property_test_must_pass_the_right_and_catch_each_wrong():
 
 
 @pytest.mark.parametrize("name", LADDER)
-def test_a_stub_fails_and_its_example_is_right(name):
+def test_a_stub_earns_nothing_and_its_example_is_right(name):
     namespace = {}
-    exec(LADDER[name].stub(), namespace)
-    stub, solution = namespace[name], LADDER[name].solution
-    assert list(inspect.signature(stub).parameters) == list(inspect.signature(solution).parameters)
+    exec(built_in(name).stub(), namespace)
+    stub = namespace[name]
+    assert list(inspect.signature(stub).parameters) == built_in(name).parameters
     verdict = check(stub)
+    assert verdict.credit == 0
     if name.startswith("debug_"):
         assert "observed: " in verdict.feedback and "mistake" not in verdict.feedback
         solution = stub  # the bug hides from the example
     else:
         assert verdict.feedback == "not started"
+        solution = built_in(name).solution
     example = doctest.DocTestParser().get_doctest(
         stub.__doc__, namespace | {name: solution}, name, None, 0
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
-
-
-@pytest.mark.parametrize("kind", ["transformer", "shakespeare"])
-def test_a_students_functions_generate_what_the_library_does(kind):
-    model = minidecode.load(kind) if kind == "shakespeare" else tiny_model(30, depth=2)
-    prompt = "Where is the king?" if kind == "shakespeare" else "w3 w1 w4"
-    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in LADDER}
-    settings = Settings(max_new_tokens=6, temperature=1, top_k=1, num_beams=3, length_penalty=1)
-    labels, yours, texts = zip(*tour(model, prompt, own, settings))
-    assert len(set(labels)) == len(labels)
-
-    ways = [{}] * 4 + [{"num_beams": 3}, {"num_beams": 3, "length_penalty": 1}]
-    completions = [model.generate(prompt, 6, **way)[0] for way in ways]
-    assert list(texts) == [f"{c.text!r} (logprob {c.logprob:.1f})" for c in completions]
-    credited = {name for names in yours for name in names}
-    assert credited == {name for name, function in own.items() if function.called}

@@ -143,6 +143,36 @@ def cache(position=lambda new, past: len(past), checks=True):
     return kv_cache
 
 
+def keyed_by_position(forward, prefix, cache):
+    cache, past = cache or {}, []
+    for key in enumerate(prefix):
+        if key not in cache:
+            cache[key] = forward(key[1], key[0], past)
+        past = [*past, cache[key][1]]
+    return cache[key][0], cache
+
+
+def only_appending(forward, prefix, cache):
+    cache = cache or []
+    for position in range(min(len(cache), len(prefix) - 1), len(prefix)):
+        logits, entry = forward(prefix[position], position, cache)
+        cache.append(entry)
+    return logits, cache
+
+
+def mask_times_infinity(q, k, v):
+    mask = np.triu(np.ones((len(q), len(k))), len(k) - len(q) + 1)
+    return softmax(q @ k.T / np.sqrt(q.shape[1]) + mask * -np.inf) @ v
+
+
+def rope_in_a_view(x, positions, frequencies):
+    x, angles = x.copy(), np.outer(positions, frequencies)
+    a, b = np.split(x, 2, axis=1)
+    a[:] = a * np.cos(angles) - b * np.sin(angles)
+    b[:] = a * np.sin(angles) + b * np.cos(angles)
+    return x
+
+
 def accept(ratio=np.divide, left=lambda p, q: (p - q).clip(0), bonus=True):
     def speculative_accept(guesses, q, p, eos, rng):
         out = []
@@ -165,24 +195,26 @@ EMPTY = "can leave the nucleus empty"
 MASS = "adds up logits, or mass that is not normalised"
 WINDOW = "has a window that is off by one"
 WEIGHTS = "returns probabilities, not logits"
+STALE = "keeps stale entries after a branch"
+TOO_LARGE = "gives a position that is too large"
 ZERO = "can pick a token of probability 0"
 
 # fmt: off
 WRONG = [
-    ("softmax", ["does not subtract the maximum"],
+    ("softmax", ["lets exp overflow"],
      lambda x: (np.exp(x).T / np.exp(x).T.sum(0)).T),
     ("softmax", ["works along the wrong axis"], column_softmax),
     ("softmax", ["works along the wrong axis"], lambda x: softmax(x.ravel()).reshape(x.shape)),
     ("softmax", ["overwrites its input"], in_place_softmax),
-    ("temperature", ["ignores the temperature"], tempered(lambda x, t: x)),
+    ("temperature", ["returns the logits as they came"], tempered(lambda x, t: x)),
     ("temperature", ["applies the temperature twice"],
      lambda x, t: right.temperature(right.temperature(x, t), t) if t else right.top_k(x, 1)),
     ("temperature", ["multiplies by the temperature"], tempered(lambda x, t: t * x)),
-    ("temperature", ["multiplies by the temperature", "has no case for t = 0"], np.multiply),
+    ("temperature", ["multiplies by the temperature"], np.multiply),
     ("temperature", ["applies the temperature to probabilities"],
      tempered(lambda x, t: softmax(x) / t)),
     ("temperature", ["overflows near 0"], tempered(np.divide)),
-    ("temperature", ["overflows near 0", "has no case for t = 0"], np.divide),
+    ("temperature", ["has no case for t = 0", "overflows near 0"], lambda x, t: x / t),
     ("top_k", ["keeps k + 1 tokens"], lambda x, k: masked(x, x.argsort()[: -k - 1])),
     ("top_k", [UNSORTED], lambda x, k: masked(x, np.argsort(-x) >= k)),
     ("top_k", [UNSORTED], lambda x, k: masked(np.sort(x)[::-1], slice(k, None))),
@@ -191,7 +223,7 @@ WRONG = [
     ("top_k", ["keeps every token that ties for the last place"],
      lambda x, k: masked(x, x < sorted(x)[-k])),
     ("top_p", [CROSSING], nucleus(lambda sums, p: max(1, sum(sums <= p)))),
-    ("top_p", [CROSSING, EMPTY], nucleus(lambda sums, p: sum(sums <= p), guarded=False)),
+    ("top_p", [CROSSING], nucleus(lambda sums, p: sum(sums <= p), guarded=False)),
     ("top_p", [EMPTY], nucleus(lambda sums, p: sum(np.r_[0, sums[:-1]] < p))),
     ("top_p", ["loses tokens at p = 1"], nucleus(reaching, guarded=False)),
     ("top_p", [MASS], nucleus(reaching, mass=np.exp)),
@@ -201,7 +233,7 @@ WRONG = [
     ("top_k", [WEIGHTS], lambda x, k: masked(np.exp(x), x.argsort()[:-k], 0)),
     ("min_p", [WEIGHTS], lambda x, p: softmax(x) * (softmax(x) >= p * softmax(x).max())),
     ("temperature", [WEIGHTS], lambda x, t: softmax(right.temperature(x, t))),
-    ("temperature", [WEIGHTS, "overflows near 0"], tempered(lambda x, t: softmax(x / t))),
+    ("temperature", [WEIGHTS], tempered(lambda x, t: softmax(x / t))),
     ("min_p", ["uses an absolute threshold"], lambda x, p: masked(x, softmax(x) < p)),
     ("min_p", ["applies the threshold to logits"], lambda x, p: masked(x, x < p * max(x))),
     ("repetition_penalty", ["divides negative logits"],
@@ -209,12 +241,13 @@ WRONG = [
     ("repetition_penalty", ["penalises once per occurrence"], penalise_each),
     ("no_repeat_ngram", [WINDOW], lambda x, seen, n: right.no_repeat_ngram(x, seen, n + 1)),
     ("inverse_cdf", ["runs off the end of the CDF"], unfinished_cdf),
-    ("inverse_cdf", ["runs off the end of the CDF"], lambda p, u: np.argmax(u < p.cumsum())),
+    ("inverse_cdf", [ZERO], lambda p, u: np.argmax(u < p.cumsum())),
     ("inverse_cdf", [ZERO], clamped_cdf),
-    ("inverse_cdf", [ZERO], lambda p, u: np.searchsorted(p.cumsum() / p.sum(), u)),
+    ("inverse_cdf", [ZERO, "runs off the end of the CDF"],
+     lambda p, u: np.searchsorted(p.cumsum() / p.sum(), u)),
     ("gumbel_max", ["gives the noise the wrong sign"],
      lambda x, rng: np.argmax(x + np.log(rng.exponential(size=x.size)))),
-    ("gumbel_max", ["reuses one uniform number for every token"],
+    ("gumbel_max", ["always picks the likeliest token"],
      lambda x, rng: np.argmax(x + rng.gumbel())),
     ("sample", ["reuses one uniform number at every step"], sample_with_one_uniform),
     ("sample", ["runs past EOS"], lambda s, p, n, eos, rng: right.sample(s, p, n, -1, rng)),
@@ -224,13 +257,13 @@ WRONG = [
     ("greedy", ["counts the prompt"], lambda s, p, n, eos: [*p, *right.greedy(s, p, n, eos)]),
     ("score", ["has scores shifted by one"], shifted_score),
     ("score", ["counts the prompt"], lambda s, p, t: right.score(s, p[:1], p[1:] + t)),
-    ("beam_search", ["starts with copies of one beam"], search("copies")),
+    ("beam_search", ["returns one beam several times"], search("copies")),
     ("beam_search", ["extends finished beams"], search("no eos")),
     ("beam_search", ["ranks by the last step only"], search("last step")),
     ("beam_search", ["keeps only the best child of each parent"], search("one child")),
     ("beam_search", ["adds up raw logits"], search("raw, no stop")),
     ("beam_search", ["stops too early"], search("full")),
-    ("beam_search", ["follows the wrong backpointer"], search("backpointer")),
+    ("beam_search", ["puts the right totals on the wrong tokens"], search("backpointer")),
     ("length_penalty", ["normalises by the wrong length"], search("prompt")),
     ("length_penalty", ["stops too early"], search("now")),
     ("length_penalty", ["never stops early"], search("no stop")),
@@ -241,10 +274,20 @@ WRONG = [
      lambda q, k, v: right.causal_attention(q, *np.tile([k, v], (1, len(q) // len(k), 1, 1)))),
     ("rope", ["pairs neighbours, not halves"], neighbour_rope),
     ("rope", ["restarts the position"], lambda x, _, f: right.rope(x, range(len(x)), f)),
-    ("kv_cache", ["restarts the position"], cache(lambda new, past: new)),
-    ("kv_cache", ["advances the position twice"], cache(lambda new, past: len(past) + new)),
-    ("kv_cache", ["has a position that is off by one"], cache(lambda new, past: len(past) + 1)),
-    ("kv_cache", ["keeps stale entries after a branch"], cache(checks=False)),
+    ("kv_cache", ["gives a position that is too small"], cache(lambda new, past: new)),
+    ("kv_cache", [TOO_LARGE], cache(lambda new, past: len(past) + new)),
+    ("kv_cache", [TOO_LARGE], cache(lambda new, past: len(past) + 1)),
+    ("kv_cache", [STALE], cache(checks=False)),
+    ("kv_cache", [STALE, "uses an entry that was computed after other tokens"], keyed_by_position),
+    ("kv_cache", ["keeps entries that the prefix does not have", STALE], only_appending),
+    ("kv_cache", ["runs tokens that it has already run"],
+     lambda forward, prefix, _: right.kv_cache(forward, prefix, None)),
+    ("causal_attention", ["multiplies 0 by -inf"], mask_times_infinity),
+    ("rope", ["overwrites the first half before the second half has read it"], rope_in_a_view),
+    ("rms_norm", ["subtracts the mean"],
+     lambda x, w, e: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + e) * w),
+    ("feed_forward", ["uses another activation"],
+     lambda x, gate, up, down: (x @ up.T / (1 + np.exp(-x @ gate.T))) @ down.T),
     ("gru_step", ["swaps the gates"], swapped_gates),
     ("gru_step", ["does not carry the state"],
      lambda x, h, *weights: right.gru_step(x, np.zeros_like(h), *weights)),

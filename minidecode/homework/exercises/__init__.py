@@ -1,5 +1,35 @@
-"""The exercises. A function's docstring is the student's task, and its body is a plain solution.
+"""The built-in exercises: one file each, in the form that exercise.py describes.
 
-A stub is the function without its body, and a known mistake is an edit to the body (see
-mistakes.toml). Answers are compared with the library's own code, never with these.
+Their solutions are the library's own functions, behind the simpler signatures of the tasks.
 """
+
+# In the order to do them.
+LADDER = (
+    "softmax",
+    "greedy",
+    "inverse_cdf",
+    "gumbel_max",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "no_repeat_ngram",
+    "sample",
+    "score",
+    "classroom_beam",
+    "beam_search",
+    "length_penalty",
+    "gru_step",
+    "encoder_decoder",
+    "causal_attention",
+    "rope",
+    "grouped_query_attention",
+    "rms_norm",
+    "feed_forward",
+    "transformer",
+    "kv_cache",
+    "speculative_accept",
+    "debug_typical",
+    "test_top_p",
+)

@@ -1,0 +1,85 @@
+"""Put one failure into words: the inputs, what was expected, and what came."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from minidecode.homework.compare import as_array, as_given, close
+from minidecode.homework.exercise import Case, Exercise
+from minidecode.homework.inputs import Draws, Toy
+from minidecode.homework.observe import Observation
+from minidecode.testing import Event, Mismatch, assert_counts_match
+
+MOST_SHOWN = 30  # numbers of one array
+
+
+def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
+    if exercise.describe:
+        lines = [exercise.describe(seen, *case.inputs)]
+    else:
+        named = zip(exercise.parameters, case.inputs)
+        lines = [f"{name} = {_argument(value, seen)}" for name, value in named]
+    expected = case.result(exercise.solution).answer
+    if seen.error:
+        lines.append(f"error:\n{seen.error}")
+    elif isinstance(case.inputs[-1], Draws):
+        lines += _counts(miscounts(seen.answer, expected, alpha=1e-9))
+    else:
+        lines += _difference(expected, seen.answer, exercise.compare is as_given)
+    return "\n".join(filter(None, [*lines, seen.warnings]))
+
+
+def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: float) -> list[Event]:
+    """The results, or groups of results, that came too often or too seldom."""
+    try:
+        assert_counts_match(counts, probabilities, alpha=alpha)
+    except Mismatch as mismatch:
+        return mismatch.report.failures
+    return []
+
+
+def _counts(failures: list[Event]) -> list[str]:
+    """Single results, the impossible first. Only if none is off by itself, a group of them."""
+    singles = sorted((e for e in failures if len(e.outcomes) == 1), key=lambda e: e.expected > 0)
+    return [
+        f"result {' or '.join(event.outcomes)[:200]}: expected about {event.expected:,.0f} times, "
+        f"observed {event.observed:,}"
+        for event in singles[:4] or failures[:1]
+    ]
+
+
+def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[str]:
+    a, b, where = as_array(expected), as_array(observed), ""
+    if a is not None and b is not None and a.shape == b.shape and a.size > MOST_SHOWN // 2:
+        if number_by_number:
+            index = np.argwhere(~close(b, a))[0].tolist()
+            expected, observed = a[*index], b[*index]
+            where = f"The result has the right shape, {a.shape}, and first differs at {index}."
+        elif a.size > MOST_SHOWN:
+            kept = [f"{np.count_nonzero(abs(logits) < 1e4):,}" for logits in (a, b)]
+            where = f"The solution keeps {kept[0]} tokens, and yours {kept[1]}."
+    return [where, f"expected: {shown(expected)}", f"observed: {shown(observed)}"]
+
+
+def _argument(value: Any, seen: Observation) -> str:
+    if not isinstance(value, Toy):
+        return shown(value)
+    asked = [tuple(prefix) for prefix in seen.asked][: 12 if value.vocab_size < MOST_SHOWN else 1]
+    rows = [f"{shown(prefix)} -> {shown(value.logits_after(prefix).round(3))}" for prefix in asked]
+    heading = "a model with these logits after each prefix:" if rows else "a model"
+    return "\n    ".join([heading, *rows])
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 200)
+    kind = " in float32" if isinstance(value, np.ndarray) and value.dtype == np.float32 else ""
+    if (array := as_array(value)) is not None and array.size > MOST_SHOWN:
+        size = " x ".join(f"{length:,}" for length in array.shape)
+        return f"{size} numbers{kind}, starting {shown(array.flat[:4].tolist())}"
+    if isinstance(value, np.ndarray):
+        return shown(value.tolist()) + kind
+    if isinstance(value, list):
+        return textwrap.shorten(f"[{', '.join(map(shown, value[:200]))}]", 500)
+    return f"{value:.6g}" if isinstance(value, float | np.floating) else str(value)[:1500]

@@ -1,0 +1,133 @@
+"""Get the functions out of a student's file or notebook.
+
+The file runs one statement at a time, as a notebook's cells would. A shell line, a syntax error or
+a failed experiment then spoils only the functions that need it.
+"""
+
+import __future__
+
+import ast
+import builtins
+import linecache
+import re
+import sys
+import time
+from collections.abc import Sequence
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from pathlib import PurePosixPath
+from types import FrameType, ModuleType
+from typing import Any, cast
+
+from minidecode.homework.handin import Files, original_name
+from minidecode.homework.inputs import Function
+from minidecode.homework.observe import HELPERS, described
+
+
+class Program:
+    """One file of a submission, run. It is also the finder and loader of the files it imports."""
+
+    def __init__(self, files: Files, path: str) -> None:
+        self.files, self.path = files, path
+        self.functions: dict[str, Function] = {}
+        self.failures: list[tuple[str, str]] = []  # the text of a statement, and its error
+        self.allowance = 1.0  # seconds for a statement that is not a definition or an import
+        sys.meta_path[:] = [self, *(f for f in sys.meta_path if not isinstance(f, Program))]
+        sys.modules[f"<{path}>"] = module = ModuleType(f"<{path}>")  # as dataclasses expect
+        self.run(path, module)
+
+    def function(self, name: str) -> Function:
+        if name not in self.functions:
+            raise ValueError(f"{self.path} has no function named {name}{self.failures_of(name)}")
+        return self.functions[name]
+
+    def failures_of(self, name: str) -> str:
+        """The errors in the statements that might have defined a name."""
+        errors = [
+            error for text, error in self.failures if re.search(rf"\b{name}\b|import \*", text)
+        ]
+        return "".join(f"\nA statement that may define {name} failed:\n{e}" for e in errors[:1])
+
+    def run(self, path: str, module: ModuleType) -> None:
+        names, cells = vars(module), self.files[path].cells
+        names |= {"__file__": path, "__builtins__": vars(builtins) | {"__import__": self._import}}
+        for number, cell in enumerate(cells, 1):
+            place = f"{path}, code cell {number}" if path.lower().endswith(".ipynb") else path
+            lines = cell.split("\n")
+            linecache.cache[place] = len(cell), None, [f"{line}\n" for line in lines], place
+            for statement in self._parse(lines.copy(), place):
+                try:
+                    self._execute(statement, place, names)
+                except BaseException as error:
+                    text = "\n".join(lines[statement.lineno - 1 : statement.end_lineno])
+                    self.failures.append((text, described(error)))
+                if path == self.path:  # a later `top_k = 40` does not lose the function top_k
+                    self.functions |= {name: f for name, f in names.items() if callable(f)}
+
+    def _parse(self, lines: list[str], place: str) -> Sequence[ast.stmt]:
+        """The statements of a cell, less its shell lines, its magics and what does not parse."""
+        while any(lines):
+            try:
+                return ast.parse("\n".join(lines), place).body
+            except (SyntaxError, ValueError) as error:
+                earlier = re.search(r"on line (\d+)", str(error))  # where an empty block began
+                number = int(earlier[1]) if earlier else getattr(error, "lineno", None) or 1
+                at = min(number, len(lines)) - 1
+                if magic := re.match(r"(\s*)[!%]", lines[at]):
+                    lines[at] = magic[1] + "pass"
+                    continue
+                starts = [i for i, line in enumerate(lines) if re.match(r"[^\s#)\]}]", line)]
+                start = max((i for i in starts if i <= at), default=0)
+                end = min((i for i in starts if i > at), default=len(lines))
+                self.failures.append(("\n".join(lines[start:end]), described(error)))
+                lines[start:end] = [""] * (end - start) if any(lines[start:end]) else []
+        return []
+
+    def _execute(self, statement: ast.stmt, place: str, names: dict[str, Any]) -> None:
+        """Run a statement. An experiment that takes long is cut short, and the next one sooner."""
+        flags = __future__.annotations.compiler_flag
+        code = compile(ast.Module([statement], []), place, "exec", flags)
+        deadline, previous = time.process_time() + self.allowance, sys.gettrace()
+
+        def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+            if time.process_time() > deadline:
+                self.allowance = max(self.allowance / 2, 0.05)
+                raise TimeoutError("this statement takes too long to run outside a function")
+            return on_line
+
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            sys.settrace(on_line)
+        try:
+            exec(code, names)
+        finally:
+            sys.settrace(previous)
+
+    def _import(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+        """What else is installed differs from one computer to the next, and a grade must not."""
+        relative = arguments[3:] and arguments[3]
+        if not (relative or _is_provided(name) or self.find_spec(name)):
+            raise ImportError(f"homework may use NumPy and the standard library, but not {name}")
+        return __import__(name, *arguments, **keywords)
+
+    # Python calls the next three methods to import one of the student's own modules.
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if _is_provided(name) or name.split(".")[0] == "minidecode":
+            return None  # so that a student's random.py hides nothing
+        stem = str(PurePosixPath(self.path).parent / name.replace(".", "/"))
+        paths = {original_name(path): path for path in self.files} | {p: p for p in self.files}
+        source = paths.get(f"{stem}.py") or paths.get(f"{stem}/__init__.py")
+        is_package = any(path.startswith(f"{stem}/") for path in paths)
+        spec = ModuleSpec(name, cast(Loader, self), origin=source, is_package=is_package)
+        return spec if source or is_package else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__spec__ and module.__spec__.origin:
+            self.run(module.__spec__.origin, module)
+
+
+def _is_provided(module: str) -> bool:
+    return module == HELPERS or module.split(".")[0] in {"numpy", *sys.stdlib_module_names}

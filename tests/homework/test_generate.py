@@ -1,0 +1,56 @@
+"""`homework run`: a student's functions generate what the library does."""
+
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from homework import right_arrays
+from homework.helpers import RIGHT, WRONG, homework, write
+
+import minidecode
+from minidecode.cli.homework import RUN_SETTINGS
+from minidecode.homework.exercises import LADDER
+from minidecode.homework.generate import generate_each_way
+from minidecode.testing import tiny_model
+
+NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "max_new_tokens": 6}
+
+
+@pytest.mark.parametrize("kind", ["transformer", "shakespeare", "dialogue"])
+def test_a_students_functions_generate_what_the_library_does(kind):
+    model = tiny_model(30, depth=2) if kind == "transformer" else minidecode.load(kind)
+    prompt = "w3 w1 w4" if kind == "transformer" else "Where is the king?"
+    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in LADDER}
+    results = list(generate_each_way(model, prompt, own, RUN_SETTINGS | NO_CHANCE))
+    for way, _, text in results:
+        settings = {"num_beams": 3, "length_penalty": int("fair" in way)} if "beam" in way else {}
+        [expected] = model.generate(prompt, 6, **settings)
+        assert text == f"{expected.text!r} (logprob {expected.logprob:.1f})", way
+    credited = {name for _, names, _ in results for name in names}
+    assert credited == {name for name, function in own.items() if function.called}
+    assert ("encoder_decoder" in credited) == (kind == "dialogue")
+
+
+def test_a_students_transformer_and_filter_get_smollm2_as_it_is(from_hub):
+    model, prompt = from_hub(), "The weather today is"
+    names = "transformer", "repetition_penalty"
+    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in names}
+    settings = RUN_SETTINGS | NO_CHANCE | {"max_new_tokens": 3}
+    whole, _ = generate_each_way(model, prompt, own, settings)
+    assert whole[1] == ["transformer"] and whole[2].startswith("' very cold and'")
+    logits = own["repetition_penalty"].call_args_list[0].args[0]
+    assert logits.dtype == np.float32
+    assert np.array_equal(logits, model.step()([model.encode(prompt)])[0])
+
+
+def test_run_uses_only_what_earns_marks_and_says_what_it_skips(tmp_path):
+    command = "run", tmp_path, "--model", "shakespeare", "--top-p", 0.5
+    write(tmp_path, {"top_k.py": WRONG})
+    assert "passes `homework check` yet" in homework(*command).output
+    write(tmp_path, {"top_p.py": RIGHT, "rope.py": RIGHT})
+    result = homework(*command)
+    heading, text = result.stdout.splitlines()
+    assert heading == "sampled, with your top_p" and "(logprob -" in text
+    notes = result.stderr
+    assert "rewrites" in notes and "Once upon" not in notes and "top_p=0.5" in notes
+    assert "not passing yet: top_k" in notes and "not used here: rope" in notes
