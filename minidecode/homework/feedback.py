@@ -7,9 +7,9 @@ import numpy as np
 
 from minidecode.homework.compare import as_array, as_given, close
 from minidecode.homework.exercise import Case, Exercise
-from minidecode.homework.inputs import Draws, Toy
+from minidecode.homework.inputs import FEWEST_DRAWS, Draws, Toy
 from minidecode.homework.observe import Observation
-from minidecode.testing import Event, Mismatch, assert_counts_match
+from minidecode.testing import Mismatch, assert_counts_match
 
 MOST_SHOWN = 30  # numbers of one array
 
@@ -24,29 +24,26 @@ def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
     if seen.error:
         lines.append(f"error:\n{seen.error}")
     elif isinstance(case.inputs[-1], Draws):
-        lines += _counts(miscounts(seen.answer, expected, alpha=1e-9))
+        lines += miscounts(seen.answer, expected, alpha=1e-9)
     else:
         lines += _difference(expected, seen.answer, exercise.compare is as_given)
     return "\n".join(filter(None, [*lines, seen.warnings]))
 
 
-def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: float) -> list[Event]:
-    """The results, or groups of results, that came too often or too seldom."""
+def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: float) -> list[str]:
+    """A line for each result that came too often or too seldom, the impossible first."""
+    if sum(counts.values()) < FEWEST_DRAWS:
+        return [f"result {result[:200]} is impossible" for result in counts.keys() - probabilities]
     try:
         assert_counts_match(counts, probabilities, alpha=alpha)
     except Mismatch as mismatch:
-        return mismatch.report.failures
+        singles = [event for event in mismatch.report.failures if len(event.outcomes) == 1]
+        return [
+            f"result {event.outcomes[0][:200]}: expected about {event.expected:,.0f} times, "
+            f"observed {event.observed:,}"
+            for event in sorted(singles, key=lambda event: event.expected > 0)[:4]
+        ] or str(mismatch).splitlines()[:2]  # no result is off by itself, but a group of them is
     return []
-
-
-def _counts(failures: list[Event]) -> list[str]:
-    """Single results, the impossible first. Only if none is off by itself, a group of them."""
-    singles = sorted((e for e in failures if len(e.outcomes) == 1), key=lambda e: e.expected > 0)
-    return [
-        f"result {' or '.join(event.outcomes)[:200]}: expected about {event.expected:,.0f} times, "
-        f"observed {event.observed:,}"
-        for event in singles[:4] or failures[:1]
-    ]
 
 
 def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[str]:

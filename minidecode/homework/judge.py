@@ -18,6 +18,8 @@ from minidecode.testing import total_variation
 # What came of one aspect: an observation for each of its cases, or why there are none.
 Outcome = Sequence[Observation] | str
 Trials = dict[Case, Observation]
+# What comes of reading an answer that is not even the right kind of thing.
+WRONG_KIND = LookupError, TypeError, ValueError, OverflowError
 OVERWRITES = Mistake("overwrites its input", "The caller still needs that array.")
 # Characters that a terminal would obey, that reorder text, or that UTF-8 cannot hold.
 CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -115,7 +117,7 @@ def _alike(
     try:
         with np.errstate(all="ignore"):
             return same(*(exercise.compare(each.answer, *case.inputs) for each in (seen, known)))
-    except (LookupError, TypeError, ValueError, OverflowError):  # not even the right kind of answer
+    except WRONG_KIND:
         return False
 
 
@@ -152,7 +154,7 @@ def _shows(exercise: Exercise, symptom: Symptom, case: Case, seen: Observation) 
     try:
         with np.errstate(all="ignore"):
             return bool(symptom.shows(seen, case.result(exercise.solution).answer, *case.inputs))
-    except (LookupError, TypeError, ValueError):  # not even the right kind of answer
+    except WRONG_KIND:
         return False
 
 

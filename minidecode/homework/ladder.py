@@ -9,7 +9,7 @@ from pathlib import Path
 from minidecode.homework.compare import as_distribution, as_given, pack, same
 from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import LADDER
-from minidecode.homework.inputs import Draws
+from minidecode.homework.inputs import FEWEST_DRAWS, Draws
 from minidecode.homework.observe import described
 
 
@@ -73,6 +73,8 @@ def _flaw(exercise: Exercise) -> str:
         count = len(exercise.parameters)
         if not inputs or any(type(each) is not tuple or len(each) != count for each in inputs):
             return f"{aspect.name} must yield tuples of ({', '.join(exercise.parameters)},)"
+        if any(isinstance(x, Draws) and x.count < FEWEST_DRAWS for each in inputs for x in each):
+            return f"{aspect.name} needs {FEWEST_DRAWS} draws at least, and thousands are better"
         pack(inputs)
     if flaw := unsolved(exercise, seed=0):
         return flaw

@@ -147,6 +147,7 @@ def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tm
         (OWN.replace("[-2]", "[-9]"), "its solution fails on ordinary inputs"),
         (OWN.replace("[-2]", "[-2] * 0"), "all have one answer"),
         (OWN.replace("best)]\n", "best)], compare=len\n"), "a handout holds no code"),
+        (RANDOM.replace("500", "50"), "300 draws at least"),
         (RANDOM.replace("rng.choice(2, p=[1 - p, p])", "rng.random() < p"), "only with rng.choice"),
     ],
     ids=lambda text: text[:20],

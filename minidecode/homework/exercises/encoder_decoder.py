@@ -1,12 +1,12 @@
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise, Mistake
+from minidecode.homework.exercises import common
 from minidecode.homework.exercises.greedy import greedy
-from minidecode.homework.inputs import Function, Inputs, normal, some_tokens
+from minidecode.homework.inputs import Inputs, normal, some_tokens
 from minidecode.models.rnn import classroom
 from minidecode.models.rnn.common import Config
 from minidecode.models.rnn.layers import Layers
@@ -85,13 +85,6 @@ def edge_cases(rng: Generator) -> Inputs:
         yield weights, source, bom, source[0], most
 
 
-def renaming(first: str, second: str) -> Function:
-    def wrong(weights: dict[str, Array], *others: Any) -> Tokens:
-        return encoder_decoder({n: weights[n.replace(first, second)] for n in weights}, *others)
-
-    return wrong
-
-
 EXERCISE = Exercise(
     encoder_decoder,
     aspects=[ordinary_inputs, edge_cases],
@@ -99,8 +92,8 @@ EXERCISE = Exercise(
         Mistake(
             "uses one GRU for both jobs",
             "The encoder and the decoder have weights of their own.",
-            renaming("decoder", "encoder"),
-            renaming("encoder", "decoder"),
+            common.mixing_up(encoder_decoder, "decoder", "encoder"),
+            common.mixing_up(encoder_decoder, "encoder", "decoder"),
         ),
         Mistake(
             "forgets the source",

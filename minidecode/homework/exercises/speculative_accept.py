@@ -54,8 +54,8 @@ def ordinary_inputs(rng: Generator) -> Inputs:
 
 def edge_cases(rng: Generator) -> Inputs:
     """Models that agree exactly, and a guess that the large model rules out."""
-    yield (1,), P[:1], P[:2], 0, Draws(200)
-    yield (1,), Q[:1], P[[3, 0]], 0, Draws(200)
+    yield (1,), P[:1], P[:2], 0, Draws(300)
+    yield (1,), Q[:1], P[[3, 0]], 0, Draws(300)
 
 
 def redrawing_from(weights: Function) -> Function:

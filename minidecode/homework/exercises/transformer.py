@@ -4,7 +4,8 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise, Mistake
-from minidecode.homework.inputs import Function, Inputs, normal, some_tokens
+from minidecode.homework.exercises import common
+from minidecode.homework.inputs import Inputs, normal, some_tokens
 from minidecode.homework.observe import Observation
 from minidecode.models import llama
 from minidecode.models.config import Config
@@ -136,13 +137,6 @@ def describe(seen: Observation, weights: dict[str, Array], config: Any, tokens: 
     return f"{'' if seen.error else departs}tokens = {tokens}\nconfig = {config}"
 
 
-def renaming(first: str, second: str) -> Function:
-    def wrong(weights: dict[str, Array], *others: Any) -> Array:
-        return transformer({n: weights[n.replace(first, second)] for n in weights}, *others)
-
-    return wrong
-
-
 EXERCISE = Exercise(
     transformer,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
@@ -151,12 +145,12 @@ EXERCISE = Exercise(
         Mistake(
             "uses the first layer's weights in every layer",
             "Does the number of the layer reach every name that you look up?",
-            renaming("layers.1", "layers.0"),
+            common.mixing_up(transformer, "layers.1", "layers.0"),
         ),
         Mistake(
             "uses input_layernorm twice",
             "Each half of a layer has a norm of its own.",
-            renaming("post_attention_layernorm", "input_layernorm"),
+            common.mixing_up(transformer, "post_attention_layernorm", "input_layernorm"),
         ),
         Mistake(
             "ignores rope_theta",
