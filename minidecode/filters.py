@@ -1,8 +1,12 @@
 """Filters reshape the next-token distribution before a token is picked.
 
-Each takes logits and returns new logits, with -inf for the tokens that it removes. The next softmax
-shares out their mass, so each filter in a chain sees what the last one left, renormalised. They
-work on the last axis, for one row (V,) or a batch (B, V), and never change their input.
+A model gives every token some probability. Each unlikely token is rare, but there are thousands of
+them, so plain sampling soon draws one and the text goes astray (Holtzman et al. 2020). Most filters
+cut off that tail, and they differ in where they cut.
+
+A filter takes logits and returns new logits, with -inf for the tokens that it removes. The next
+softmax shares out their probability, so each filter in a chain sees what the last one left,
+renormalised. They take one row (V,) or a batch (B, V), and never change their input.
 """
 
 import math
@@ -12,75 +16,115 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from minidecode.step import Array, checked, log_softmax, shifted, softmax
+from minidecode.settings import (
+    COUNT,
+    FRACTION,
+    Biases,
+    FilterMethod,
+    Number,
+    PenaltyMethod,
+    Setting,
+)
+from minidecode.step import Array, check_ids, checked, entropy, log_softmax, shifted, softmax
 
 Filter = Callable[[Array], Array]
+ROUNDING = 1e-6  # a sum this close to p has reached it, so that float32 and float64 agree
 
 
 def temperature(logits: Array, t: float) -> Array:
-    """logits / t. Below 1 sharpens, above 1 flattens, and 0 is greedy."""
+    """logits / t. Below 1 sharpens the distribution, above 1 flattens it, and 0 is greedy.
+
+    >>> softmax(temperature(np.log([0.75, 0.25]), 0.5)).round(2).tolist()
+    [0.9, 0.1]
+    """
     _require("temperature", t, most=math.inf)
     if t == 0:
         return top_k(logits, 1)
     # Shifted first and divided in float64, the best logit stays 0 however small t is.
     with np.errstate(over="ignore"):
-        scaled = shifted(checked(logits)) / np.float64(t)
-        return scaled.astype(np.promote_types(logits.dtype, np.float32))
+        return (shifted(checked(logits)) / np.float64(t)).astype(_float_type(logits))
 
 
 def top_k(logits: Array, k: int) -> Array:
-    """Keep the k likeliest tokens (Fan et al. 2018). 0 keeps all."""
+    """Keep the k likeliest tokens (Fan et al. 2018). 0 keeps all.
+
+    >>> top_k(np.array([1.0, 3.0, -1.0, 2.0]), 2).tolist()
+    [-inf, 3.0, -inf, 2.0]
+    """
     _require("top_k", k, most=math.inf)
-    k, size = operator.index(k), checked(logits).shape[-1]
-    if not 0 < k < size:
-        return _copy(logits)
-    kth_best = np.partition(logits, -k, axis=-1)[..., -k, None]
-    return _keep(logits, _first(logits, kth_best, k))
+    size = checked(logits).shape[-1]
+    return np.where(is_among_best(logits, min(operator.index(k), size) or size), logits, -np.inf)
 
 
 def top_p(logits: Array, p: float) -> Array:
-    """Keep the fewest likeliest tokens whose mass reaches p (Holtzman et al. 2020).
+    """Keep the nucleus: the fewest likeliest tokens whose probabilities add up to p.
 
-    That is: sort the probabilities, add them up, and cut after the one that reaches p.
+    Unlike top-k, it keeps few tokens when the model is sure and many when it is not (Holtzman et
+    al. 2020). p = 1 keeps all.
 
-    >>> top_p(np.log([0.3, 0.1, 0.1, 0.5]), 0.8) > -np.inf
-    array([ True, False, False,  True])
+    >>> np.exp(top_p(np.log([0.3, 0.1, 0.1, 0.5]), 0.8)).round(2).tolist()
+    [0.3, 0.0, 0.0, 0.5]
     """
     _require("top_p", p)
     probs = softmax(checked(logits))
-    ranked = np.sort(logits.take(_contenders(probs, p), axis=-1), axis=-1)[..., ::-1]
-    ranked_probs = probs.max(axis=-1, keepdims=True) * np.exp(shifted(ranked))  # as in `probs`
-    return _keep(logits, _nucleus(logits, ranked, ranked_probs, p))
+    likeliest_first = np.sort(probs, axis=-1)[..., ::-1]
+    running_sum = likeliest_first.cumsum(axis=-1, dtype=np.float64)
+    # Keep the tokens that leave the sum short of p, and the next one, which takes it there.
+    count = (running_sum < p - ROUNDING).sum(axis=-1, keepdims=True) + 1
+    return np.where(is_among_best(logits, count) | (p == 1), logits, -np.inf)
+
+
+def is_among_best(scores: Array, count: Array | int) -> Array:
+    """True for the `count` highest scores of each row. Of equal scores, the lowest ids win.
+
+    >>> is_among_best(np.array([1, 5, 1, 1]), 2).tolist()
+    [True, True, False, False]
+    """
+    place = np.maximum(scores.shape[-1] - count, np.zeros_like(scores[..., :1], dtype=int))
+    threshold = np.take_along_axis(np.sort(scores, axis=-1), place, axis=-1)
+    above, tied = scores > threshold, scores == threshold
+    places_left = count - above.sum(axis=-1, keepdims=True)
+    return above | (tied & (tied.cumsum(axis=-1) <= places_left))
 
 
 def min_p(logits: Array, p: float) -> Array:
     """Keep the tokens at least p times as likely as the best one (Nguyen et al. 2025)."""
     _require("min_p", p)
-    return _keep(logits, np.exp(shifted(checked(logits))) >= p)
+    probs = softmax(checked(logits))
+    return np.where(probs >= p * probs.max(axis=-1, keepdims=True), logits, -np.inf)
 
 
 def typical(logits: Array, p: float) -> Array:
-    """Top-p, but those whose surprise is nearest the entropy go first (Meister et al. 2023)."""
+    """Like top-p, but take the most typical tokens first (Meister et al. 2023).
+
+    A token's surprise is -log(its probability), and the entropy is the surprise to be expected. A
+    token is typical if the two are close, so even the likeliest token can be removed.
+    """
     _require("typical_p", p)
     logprobs = log_softmax(checked(logits))
-    typicality = -np.abs(logprobs + _entropy(logprobs))
-    order = np.argsort(-typicality, axis=-1)
-    ranked = np.take_along_axis(typicality, order, axis=-1)
-    probs = np.exp(np.take_along_axis(logprobs, order, axis=-1))
-    return _keep(logits, _nucleus(typicality, ranked, probs, p))
+    distance = np.abs(-logprobs - entropy(logprobs))
+    typical_first = np.take_along_axis(np.exp(logprobs), np.argsort(distance, axis=-1), axis=-1)
+    running_sum = typical_first.cumsum(axis=-1, dtype=np.float64)
+    count = (running_sum < p - ROUNDING).sum(axis=-1, keepdims=True) + 1
+    return np.where(is_among_best(-distance, count) | (p == 1), logits, -np.inf)
 
 
 def epsilon(logits: Array, cutoff: float) -> Array:
-    """Keep the tokens whose probability is at least `cutoff` (Hewitt et al. 2022)."""
+    """Keep the tokens whose probability is at least `cutoff` (Hewitt et al. 2022), and the best."""
     _require("epsilon_cutoff", cutoff)
-    return _at_least(checked(logits), cutoff)
+    probs = softmax(checked(logits))
+    best = probs.max(axis=-1, keepdims=True)
+    return np.where(probs >= np.minimum(cutoff, best), logits, -np.inf)
 
 
 def eta(logits: Array, cutoff: float) -> Array:
-    """Epsilon, with a cutoff that drops when the model is unsure (Hewitt et al. 2022)."""
+    """Like epsilon, but the cutoff drops when the model is unsure (Hewitt et al. 2022)."""
     _require("eta_cutoff", cutoff)
-    entropy = _entropy(log_softmax(checked(logits)))
-    return _at_least(logits, np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy)))
+    logprobs = log_softmax(checked(logits))
+    lowered = np.minimum(cutoff, math.sqrt(cutoff) * np.exp(-entropy(logprobs)))
+    probs = np.exp(logprobs)
+    best = probs.max(axis=-1, keepdims=True)
+    return np.where(probs >= np.minimum(lowered, best), logits, -np.inf)
 
 
 # Penalties and bans also read the tokens so far. In a batch, those hold for every row.
@@ -89,12 +133,13 @@ def eta(logits: Array, cutoff: float) -> Array:
 def repetition_penalty(logits: Array, tokens: Sequence[int], penalty: float) -> Array:
     """Make each token already seen less likely, once however often it came (Keskar et al. 2019).
 
-    >>> repetition_penalty(np.array([2.0, -2.0, 1.0]), [0, 1, 1], 2.0)
-    array([ 1., -4.,  1.])
+    >>> repetition_penalty(np.array([2.0, -2.0, 1.0]), [0, 1, 1], 2.0).tolist()
+    [1.0, -4.0, 1.0]
     """
     if not 0 < penalty < math.inf:
         raise ValueError(f"repetition_penalty must be positive, not {penalty}")
-    seen, logits = list(set(tokens)), _copy(logits)
+    seen, logits = list(set(tokens)), logits.astype(_float_type(logits))
+    check_ids(seen, logits.shape[-1])
     old = logits[..., seen]
     logits[..., seen] = np.where(old > 0, old / penalty, old * penalty)
     return logits
@@ -111,7 +156,7 @@ def presence_penalty(logits: Array, tokens: Sequence[int], penalty: float) -> Ar
 
 
 def no_repeat_ngram(logits: Array, tokens: Sequence[int], n: int) -> Array:
-    """Ban each token that would complete an n-gram for the second time. 0 bans none."""
+    """Ban each token that would complete a run of n tokens for the second time. 0 bans none."""
     _require("no_repeat_ngram_size", n, most=math.inf)
     tokens, n = tuple(tokens), operator.index(n)
     starts = range(len(tokens) - n + 1 if n else 0)
@@ -125,63 +170,94 @@ def min_length(logits: Array, tokens: Sequence[int], length: int, eos: Collectio
 
 
 def ban(logits: Array, tokens: Collection[int]) -> Array:
+    """Remove these tokens."""
     return logit_bias(logits, dict.fromkeys(tokens, -math.inf))
 
 
 def logit_bias(logits: Array, bias: Mapping[int, float]) -> Array:
     """Add bias[token] to that token's logit."""
-    logits = _copy(logits)
+    check_ids(bias, logits.shape[-1])
+    logits = logits.astype(_float_type(logits))
     logits[..., list(bias)] += np.asarray(list(bias.values()), like=logits)
     return logits
 
 
-def _copy(logits: Array) -> Array:
-    """Whole numbers become floats, which can hold -inf."""
-    return logits.astype(np.promote_types(logits.dtype, np.float32))
-
-
-def _keep(logits: Array, kept: Array) -> Array:
-    return np.where(kept, logits, -np.inf)
-
-
-def _first(merit: Array, threshold: Array, count: Array | int) -> Array:
-    """Mark the `count` best tokens, of which the last has `threshold`. Ties go to the lowest id."""
-    kept = merit >= threshold
-    surplus = kept.sum(axis=-1, keepdims=True) - count
-    if surplus.any():  # too many tie at the threshold: drop the last of them
-        tied = merit == threshold
-        kept &= ~tied | (tied[..., ::-1].cumsum(axis=-1)[..., ::-1] > surplus)
-    return kept
-
-
-def _nucleus(merit: Array, ranked: Array, probs: Array, p: float) -> Array:
-    """Mark the best tokens until their mass reaches p. `ranked` and `probs` are sorted by merit."""
-    mass = probs.cumsum(axis=-1, dtype=np.float64)
-    goal = p - 1e-6 if p < 1 else math.inf  # the slack lets float32 and float64 agree
-    # The tokens that leave the mass short of p all stay, and so does the one after them.
-    short = (mass[..., :-1] < goal).sum(axis=-1, keepdims=True)
-    return _first(merit, np.take_along_axis(ranked, short, axis=-1), short + 1)
-
-
-def _contenders(probs: Array, p: float) -> Array:
-    """Ids that surely include the nucleus. Sorting is slow, and most tokens are too unlikely."""
-    for floor in (1e-3, 1e-4, 1e-5, 1e-6):
-        likely = probs > floor
-        if ((probs * likely).sum(axis=-1) > p + 1e-4).all():
-            return np.flatnonzero(likely.reshape(-1, likely.shape[-1]).any(axis=0))
-    return np.arange(probs.shape[-1], like=probs)
-
-
-def _at_least(logits: Array, floor: Array | float) -> Array:
-    probs = softmax(logits)
-    return _keep(logits, probs >= np.minimum(floor, probs.max(axis=-1, keepdims=True)))
-
-
-def _entropy(logprobs: Array) -> Array:
-    finite = np.maximum(logprobs, -1e4)  # 0 * log(0) counts as 0
-    return -(np.exp(logprobs) * finite).sum(axis=-1, keepdims=True)
+def _float_type(logits: Array) -> np.dtype:
+    """The type for a copy of the logits: whole numbers become floats, which can hold -inf."""
+    return np.promote_types(logits.dtype, np.float32)
 
 
 def _require(name: str, value: float, most: float = 1) -> None:
     if not (0 <= value <= most and math.isfinite(value)):
         raise ValueError(f"{name} must be a finite number from 0 to {most}, not {value}")
+
+
+# What `generate` and the command line offer of the above, in the order that they apply it.
+METHODS = [
+    PenaltyMethod(
+        logit_bias,
+        Setting("logit_bias", None, Biases(), "Add to a token's logit. -inf bans the token."),
+        tokens=None,
+    ),
+    PenaltyMethod(
+        repetition_penalty,
+        Setting(
+            "repetition_penalty", 1.0, Number(1e-3, 1e3), "Above 1, avoid tokens already seen."
+        ),
+        tokens="prompt and output",
+    ),
+    PenaltyMethod(
+        frequency_penalty,
+        Setting("frequency_penalty", 0.0, Number(-1e3, 1e3), "Lower a logit by this for each use."),
+        tokens="output",
+    ),
+    PenaltyMethod(
+        presence_penalty,
+        Setting("presence_penalty", 0.0, Number(-1e3, 1e3), "Lower a logit by this after any use."),
+        tokens="output",
+    ),
+    PenaltyMethod(
+        no_repeat_ngram,
+        Setting("no_repeat_ngram_size", 0, COUNT, "Never repeat a run of this many tokens."),
+        tokens="prompt and output",
+    ),
+    FilterMethod(
+        temperature,
+        Setting("temperature", None, Number(), "Divide the logits by this. 0 is greedy."),
+    ),
+    FilterMethod(
+        top_k,
+        Setting("top_k", 0, COUNT, "Keep only this many of the likeliest tokens."),
+        cuts_the_tail=True,
+    ),
+    FilterMethod(
+        top_p,
+        Setting("top_p", 1.0, FRACTION, "Keep the likeliest tokens, up to this total probability."),
+        cuts_the_tail=True,
+    ),
+    FilterMethod(
+        min_p,
+        Setting(
+            "min_p", 0.0, FRACTION, "Keep the tokens at least this times as likely as the best."
+        ),
+    ),
+    FilterMethod(
+        typical,
+        Setting(
+            "typical_p", 1.0, FRACTION, "Like top-p, but take tokens of average surprise first."
+        ),
+    ),
+    FilterMethod(
+        epsilon,
+        Setting("epsilon_cutoff", 0.0, FRACTION, "Keep the tokens with at least this probability."),
+    ),
+    FilterMethod(
+        eta,
+        Setting(
+            "eta_cutoff",
+            0.0,
+            FRACTION,
+            "Like epsilon_cutoff, but the cutoff drops when the model is unsure.",
+        ),
+    ),
+]

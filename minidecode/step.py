@@ -2,14 +2,18 @@
 
     p(next token | prefix) = softmax(step([prefix])[0])
 
+A token is a piece of text, known by its number, and a prefix is the tokens so far. The model gives
+each possible next token a score, its logit, and softmax turns the logits into probabilities.
+
 A `Step` takes B whole prefixes, of any lengths, and returns (B, V) logits. Row b depends on prefix
 b alone, and -inf means forbidden. Every model here is a step, and a step is all that a decoder
-sees. A KV cache is a memo behind that function: it changes the cost, never the answer.
+sees. A cache is a memo behind that function: it changes the cost, never the answer.
 
 Shapes in this package use these letters:
 
-    B prefixes      V vocabulary      D model width      H query heads
-    N new tokens    S cache slots     d head width       G key-value heads
+    B prefixes      V tokens in the vocabulary      D numbers in a token's vector
+    N new tokens    S tokens that they can see      d numbers in one attention head
+    H query heads   G key-value heads
 
 An `Array` is NumPy's or, on a GPU, CuPy's. NumPy's functions hand a CuPy array on to CuPy, and
 `like=x` makes a new array wherever `x` lives, so one copy of the code serves both.
@@ -48,8 +52,21 @@ def log_softmax(logits: Array) -> Array:
     return logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
 
 
+def logsumexp(logits: Array) -> Array:
+    """log(sum(exp(logits))): subtracting it from a row of logits leaves log-probabilities."""
+    largest = logits.max(axis=-1, keepdims=True)
+    return largest + np.log(np.exp(shifted(logits)).sum(axis=-1, keepdims=True))
+
+
+def entropy(logprobs: Array) -> Array:
+    """-sum(p * log p): the surprise to be expected from a draw. High means unsure."""
+    finite = np.maximum(logprobs, -1e4)  # so that 0 * log(0) counts as 0
+    return -(np.exp(logprobs) * finite).sum(axis=-1, keepdims=True)
+
+
 def logprobs_of(logits: Array, tokens: Sequence[int]) -> list[float]:
     """The log-probability that each row of the logits (B, V) gives to its own token."""
+    check_ids(tokens, logits.shape[-1])
     return log_softmax(checked(logits))[np.arange(len(tokens)), np.array(tokens)].tolist()
 
 
@@ -59,8 +76,14 @@ def check_ids(tokens: Collection[int], vocab_size: int) -> None:
         raise ValueError(f"token ids must be from 0 to {vocab_size - 1}")
 
 
+NOT_A_DISTRIBUTION = "the logits hold NaN or +inf, so they are not a distribution"
+
+
 class DeadEnd(ValueError):
     """No token may come next."""
+
+    def __init__(self, message: str = "every token is banned, so there is no way to go on") -> None:
+        super().__init__(message)
 
 
 def checked(logits: Array) -> Array:
@@ -68,6 +91,4 @@ def checked(logits: Array) -> Array:
     best = logits.max(axis=-1)
     if np.isfinite(best).all():
         return logits
-    if (best < np.inf).all():
-        raise DeadEnd("every token is banned: the model and the settings leave no way to go on")
-    raise ValueError("the logits hold NaN or +inf, so they are not a distribution")
+    raise DeadEnd() if (best < np.inf).all() else ValueError(NOT_A_DISTRIBUTION)

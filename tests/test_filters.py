@@ -297,3 +297,15 @@ def test_numpy_integers_are_as_good_as_pythons():
     for penalty in (filters.no_repeat_ngram, filters.repetition_penalty):
         with pytest.raises(ValueError, match="not -1"):
             penalty(whole, history, -1)
+
+
+@pytest.mark.parametrize("token", [-1, 3])
+def test_a_token_outside_the_vocabulary_is_refused(token):
+    for apply in [
+        lambda x: filters.ban(x, [token]),
+        lambda x: filters.logit_bias(x, {token: 1.0}),
+        lambda x: filters.repetition_penalty(x, [token], 2.0),
+        lambda x: filters.presence_penalty(x, [token], 2.0),
+    ]:
+        with pytest.raises(ValueError, match="ids must be from 0 to 2"):
+            apply(np.zeros(3))

@@ -1,5 +1,6 @@
 """minidecode chat"""
 
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,10 @@ import click
 
 from minidecode.cli.generate import print_stream, report
 from minidecode.cli.options import model_options, opened, progress_bar, setting_options
-from minidecode.generation.settings import Settings
+from minidecode.cli.terminal import as_text
+from minidecode.generation.chat import without_oldest_turns
+from minidecode.generation.settings import parse
+from minidecode.loading.template import Messages, Variables
 from minidecode.loading.text import MOST_BYTES
 from minidecode.model import CHAT_MODEL, load
 
@@ -17,36 +21,59 @@ from minidecode.model import CHAT_MODEL, load
 @click.command()
 @model_options(CHAT_MODEL)
 @click.option("--system", help="A system message to begin with.")
+@click.option(
+    "--chat-template-kwargs",
+    "variables",
+    metavar="JSON",
+    callback=lambda context, option, text: text and _json_object(text),
+    help="""The chat template's own variables, such as '{"enable_thinking": false}'.""",
+)
 @setting_options()
-def chat(name: str, device: str, system: str | None, **settings: Any) -> None:
+def chat(
+    name: str, device: str, system: str | None, variables: Variables | None, **settings: Any
+) -> None:
     """Talk with a model: each line is a message, and Ctrl-D ends the chat.
 
-    A reply may run to 256 tokens, unless --max-new-tokens says otherwise.
+    A reply may run to 256 tokens, unless --max-new-tokens says otherwise. When the chat outgrows
+    the model's context, the oldest turns are dropped.
 
     \b
     minidecode chat --temperature 0.7
     echo "What is the capital of France?" | minidecode chat
     minidecode chat --model dialogue --num-beams 50 --mmi bidi
     """
-    Settings.parse(settings)
+    parse(settings)
     model = load(name, device)
-    messages = [{"role": "system", "content": system}] if system else []
-    model.start_chat([*messages, {"role": "user", "content": "Hello"}], **settings)  # fail early
+    messages: Messages = [{"role": "system", "content": system}] if system else []
+    hello = {"role": "user", "content": "Hello"}
+    model.start_chat([*messages, hello], settings, variables)  # report any mistake straight away
     for line in typed_lines():
+        whole = [*messages, {"role": "user", "content": line}]
         try:
-            message = {"role": "user", "content": line}
-            run = model.start_chat([*messages, message], **settings)
+            kept = without_oldest_turns(model.codec, whole, variables, settings["max_new_tokens"])
+            run = model.start_chat(kept, settings, variables)
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise
-            click.echo(f"Error: {error}", err=True)  # the conversation so far is kept
+            click.echo(f"Error: {as_text(str(error))}", err=True)  # the conversation so far is kept
             continue
+        if dropped := len(whole) - len(kept):
+            click.echo(
+                f"The context is full, so the {dropped} oldest messages were dropped.", err=True
+            )
         if not run.streams:
             with progress_bar(run):
                 run.completions()
         print_stream(run)
         report(run)
-        messages += [message, {"role": "assistant", "content": run.completions()[0].text}]
+        messages = [*kept, {"role": "assistant", "content": run.completions()[0].text}]
+
+
+def _json_object(text: str) -> Variables:
+    try:
+        return dict(json.loads(text).items())
+    except (ValueError, AttributeError) as error:
+        raise click.BadParameter("write it as a JSON object") from error
 
 
 def typed_lines() -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from minidecode.cli.options import given_texts, model_options, progress_bar, setting_options
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.step import Tokens
 
@@ -37,7 +37,7 @@ def compare(prompt: str, name: str, device: str, as_json: bool, **settings: Any)
     \b
     minidecode compare "The weather today is" --seed 0
     """
-    Settings.parse(settings)
+    parse(settings)
     [prompt], model = given_texts(prompt), load(name, device)
     step = model.step()  # shared, so that the prompt is computed once
     runs = {m: model.start(prompt, step=step, **settings | own) for m, own in METHODS.items()}

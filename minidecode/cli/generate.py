@@ -15,9 +15,10 @@ from minidecode.cli.options import (
     read_text,
     setting_options,
 )
+from minidecode.cli.terminal import as_text
 from minidecode.generation.run import Run
-from minidecode.generation.settings import Settings
-from minidecode.model import DEFAULT_MODEL, EncoderDecoder, load
+from minidecode.generation.settings import parse
+from minidecode.model import DEFAULT_MODEL, load
 
 
 @click.command()
@@ -52,7 +53,7 @@ def generate(
     from minidecode import show
     from minidecode.show.saving import writable
 
-    count = Settings.parse(settings).num_return_sequences  # a slip should not wait for a download
+    count = parse(settings)["num_return_sequences"]  # report a mistake before any download
     texts = given_texts(*prompts)
     texts += [line for line in read_text(file).split("\n") if line.strip()] if file else []
     if not texts:
@@ -62,14 +63,14 @@ def generate(
         raise click.UsageError("--html, --svg and --prompts must name different files.")
     model = load(name, device)
     run = model.start(list(texts), **settings)
-    leads = [""] * len(texts) if isinstance(model, EncoderDecoder) else texts
+    leads = texts if model.codec.continues_prompt else [""] * len(texts)
     replay = show.Replay.watching(run) if outputs else None
     if explain:  # the tables come first, and stay out of JSON's way
         show.explain(run, sys.stderr if as_json else sys.stdout)
         run.completions()
 
     if run.streams and not as_json:
-        print(leads[0], end="", flush=True)
+        print(as_text(leads[0]), end="", flush=True)
         print_stream(run)
     else:
         with progress_bar(run):
@@ -83,7 +84,7 @@ def generate(
                     print(
                         f"--- prompt {index + 1}, result {rank}, logprob {completion.logprob:.2f}"
                     )
-                print(leads[index] + completion.text)
+                print(as_text(leads[index] + completion.text))
     if not as_json:
         report(run)
     if replay:
@@ -95,21 +96,23 @@ def generate(
 
 
 def print_stream(run: Run) -> None:
+    held = ""  # a carriage return waits, to see if it is half of a line's end
     for piece in run.stream():
-        print(piece, end="", flush=True)
-    print(flush=True)
+        text, held = held + piece, "\r" if piece.endswith("\r") else ""
+        print(as_text(text.removesuffix(held)), end="", flush=True)
+    print(as_text(held), flush=True)
 
 
 def report(run: Run) -> None:
     """Say on standard error what the text alone does not show."""
     results = run.completions()
-    if run.settings.speculates:
+    if all({"accepted", "drafted"} <= c.notes.keys() for c in results):
         accepted, drafted = (sum(c.notes[key] for c in results) for key in ("accepted", "drafted"))
         rate = accepted / max(drafted, 1)
         click.echo(f"Accepted {accepted} of {drafted} drafted tokens ({rate:.0%}).", err=True)
     if not all(c.notes.get("proved", True) for c in results):
         click.echo(
-            "The node budget ran out: this is the best found, but it is not proved.", err=True
+            "The search's budget ran out: this is the best found, but it is not proved.", err=True
         )
     if any(c.finish_reason == "context" for c in results):
         click.echo("The output reached the end of the model's context.", err=True)

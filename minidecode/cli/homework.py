@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from minidecode.cli.options import given_texts, setting_options
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.models.rnn.network import RNN
 
@@ -154,7 +154,7 @@ def run(
     if settings["seed"] is None:
         settings["seed"] = secrets.randbelow(10_000)
     for setting, value in settings.items():  # one at a time: `generate` cannot take them together
-        Settings.parse({setting: value} | ({"num_beams": 2} if setting == "length_penalty" else {}))
+        parse({setting: value} | ({"num_beams": 2} if setting == "length_penalty" else {}))
     assignment, files = to_check(work, (), time_limit)
     credits = {verdict.exercise: verdict.credit for verdict in assignment.grade(files)}
     nothing = ValueError(f"nothing in {work} that this model uses passes `homework check` yet")

@@ -13,6 +13,7 @@ from minidecode.cli.compare import compare
 from minidecode.cli.generate import generate
 from minidecode.cli.homework import homework
 from minidecode.cli.score import score
+from minidecode.cli.terminal import as_text
 from minidecode.cli.train import train
 
 
@@ -25,11 +26,16 @@ class Commands(click.Group):
             return super().main(*args, **kwargs)
         except MemoryError as error:
             message = f"out of memory: {error}"
-        except (ValueError, OSError) as error:
-            message = str(error)
+        except Exception as error:
+            notes = getattr(error, "__notes__", [])  # a note says that it was the user's own code
+            if not notes and not isinstance(error, ValueError | OSError):
+                raise
+            message = "\n".join(
+                [f"{type(error).__name__}: {error}" if notes else str(error), *notes]
+            )
             if getattr(error, "errno", None) == errno.ENOSPC:  # or Python would retry as it exits
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        click.echo(f"Error: {message}", err=True)
+        click.echo(f"Error: {as_text(message)}", err=True)
         sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:

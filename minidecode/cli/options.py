@@ -1,16 +1,26 @@
 """Options and input that several commands share."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import click
 
+from minidecode.cli.own_code import OwnFunction
 from minidecode.generation.run import Run
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import SETTINGS
+from minidecode.settings import (
+    Biases,
+    Function,
+    Functions,
+    ModelName,
+    Number,
+    OneOf,
+    Setting,
+    Texts,
+)
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 MOST_INPUT = 20_000_000  # characters
@@ -20,33 +30,50 @@ def model_options(default: str) -> Callable[[Command], Command]:
     help = "A hub name, a folder, or shakespeare, dialogue or dialogue-latent."
     name = click.option("--model", "name", default=default, show_default=True, help=help)
     device = click.option(
-        "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where to compute."
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        default="cpu",
+        help="cuda means an NVIDIA GPU.",
     )
     return lambda command: name(device(command))
 
 
 def setting_options(*only: str) -> Callable[[Command], Command]:
-    """An option for each of the settings (or `only` these), apart from those that are functions."""
+    """An option for each of the settings, or for `only` these."""
 
     def decorate(command: Command) -> Command:
-        for field in reversed(fields(Settings)):
-            kind, flag = field.metadata["kind"], "--" + field.name.replace("_", "-")
-            how: dict[str, Any] = {"default": None, "help": field.metadata["help"]}
-            if kind is bool:
-                flag += f"/--no-{flag[2:]}"
-            elif kind in (int, float, str):
-                how["type"] = kind
-            elif isinstance(kind, tuple):
-                how["type"] = click.Choice(kind, case_sensitive=False)
-            elif kind in (list, Mapping):
-                how |= {"multiple": True, "callback": _biases if kind is Mapping else None}
-            else:
-                continue
-            if field.name in only or not only:
-                command = click.option(flag, **how)(command)
+        for setting in reversed(SETTINGS.values()):
+            if setting.name in only or not only:
+                command = _option(setting)(command)
         return command
 
     return decorate
+
+
+def _option(setting: Setting) -> Callable[[Command], Command]:
+    flag = "--" + setting.name.replace("_", "-")
+    how: dict[str, Any] = {"default": None, "help": setting.help}
+    match setting.kind:
+        case OneOf(values=(True, False)):
+            flag += f"/--no-{flag[2:]}"
+        case OneOf(values=values):
+            how["type"] = click.Choice(values, case_sensitive=False)
+        case Number(whole=whole):
+            how["type"] = int if whole else float
+        case Texts():
+            how["multiple"] = True
+        case Biases():
+            how |= {"multiple": True, "callback": _biases, "metavar": "TOKEN=BIAS"}
+            how["help"] += " TOKEN is an id, or a token's text."
+        case Function():
+            how["type"] = OwnFunction()
+        case Functions():
+            flag = flag.removesuffix("s")  # each use names one
+            how |= {"type": OwnFunction(), "multiple": True}
+        case ModelName():
+            how["metavar"] = "MODEL"
+    how["help"] += " May be repeated." * how.get("multiple", False)
+    return click.option(flag, setting.name, **how)
 
 
 def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int | str, float]:
@@ -90,7 +117,6 @@ def progress_bar(run: Run) -> Any:
     """A bar on standard error, if that is a terminal. It ends early if the sequences do."""
     from tqdm import tqdm
 
-    total = run.settings.exact_search or sum(job.rows * job.length for job in run.jobs)
-    bar = tqdm(total=total, unit="token", leave=False, disable=None)
+    bar = tqdm(total=run.most_prefixes, unit="token", leave=False, disable=None)
     run.watchers.append(lambda record: bar.update(len(record.parents)))
     return bar

@@ -2,10 +2,11 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from minidecode.cli.options import given_texts, model_options
+from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.model import DEFAULT_MODEL, load
 
 
@@ -14,7 +15,14 @@ from minidecode.model import DEFAULT_MODEL, load
 @click.option("--prompt", default="", help="What comes before the text, and is not scored.")
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def score(text: str, prompt: str, name: str, device: str, as_json: bool) -> None:
+@click.option(
+    "--window",
+    type=int,
+    help="Read a long text this many tokens at a time. By default, the model's context.",
+)
+@click.option("--stride", type=int, help="How far each window moves on. By default, half a window.")
+@setting_options("token_healing")
+def score(text: str, prompt: str, name: str, device: str, as_json: bool, **how: Any) -> None:
     """Print each token's log-probability, and the perplexity of TEXT (- for standard input).
 
     \b
@@ -30,7 +38,7 @@ def score(text: str, prompt: str, name: str, device: str, as_json: bool) -> None
             bar.total = total
             bar.update(done - bar.n)
 
-        result = model.score(text, prompt, show)
+        result = model.score(text, prompt, show, **how)
     if as_json:
         print(json.dumps(asdict(result)))
         return
@@ -38,3 +46,8 @@ def score(text: str, prompt: str, name: str, device: str, as_json: bool) -> None
         print(f"{logprob:9.3f}  {model.piece(token)!r}")
     count = len(result.tokens)
     print(f"{result.logprob:9.3f}  in all, for {count} tokens: perplexity {result.perplexity:.2f}")
+    if result.windows > 1:
+        print(
+            f"{'':9}  read in {result.windows} windows of {result.window} tokens, "
+            f"with a stride of {result.stride}"
+        )

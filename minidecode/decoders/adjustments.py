@@ -1,13 +1,24 @@
-"""Ways to change the scores that a decoder sees. Each makes an `Adjust`, for any decoder."""
+"""Turn a function of the scores into an `Adjust`, which every decoder takes.
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+Logits mean the same whatever number is added to a whole row. A sampler does not notice such a
+shift, but a search would, because it adds up the scores of many steps. `filtered` and `each_row`
+take care of that, so that one function does the same thing under every decoder. They also hand it a
+copy of the scores, and check what it returns.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from minidecode.decoders.hypothesis import Adjust, Hypothesis
+from minidecode.decoders.blame import blamed_on, name_of
+from minidecode.decoders.chance import Chance, wants_chance
+from minidecode.decoders.hypothesis import Adjust, Hypothesis, unchanged
 from minidecode.filters import Filter
-from minidecode.step import Array, Step, Tokens, checked, log_softmax
+from minidecode.step import Array, logsumexp
+
+# f(one row of scores (V,), the prompt's ids, the output's ids so far) -> new scores (V,)
+RowAdjust = Callable[..., Array]
 
 
 def chain(*adjustments: Adjust) -> Adjust:
@@ -23,74 +34,90 @@ def chain(*adjustments: Adjust) -> Adjust:
 
 def filtered(*filters: Filter) -> Adjust:
     """Apply filters of the logits alone, in the order given."""
-
-    def apply_all(scores: Array) -> Array:
-        for apply in filters:
-            scores = apply(scores)
-        return scores
-
-    return lambda scores, hypotheses: in_chunks(apply_all, scores) if filters else scores
+    return renormalised(chain(*map(one_filter, filters))) if filters else unchanged
 
 
-def in_chunks(apply: Filter, scores: Array) -> Array:
-    """apply(scores), on as few rows at a time as stay in a CPU's cache. A GPU takes them all."""
-    rows = max(1, 2**16 // scores.shape[-1])
-    if len(scores) <= rows or not isinstance(scores, np.ndarray):
-        return apply(scores)
-    return np.concatenate([apply(scores[i : i + rows]) for i in range(0, len(scores), rows)])
+def one_filter(function: Filter, chance: Chance | None = None) -> Adjust:
+    """Apply a filter to each row, as a batch of one: (1, V)."""
+    call = _careful(function, "filter", chance)
+    return lambda scores, hypotheses: np.concatenate(
+        [call(row[None], hypothesis) for row, hypothesis in zip(scores, hypotheses)]
+    )
 
 
-def each_row(change: Callable[[Array, Hypothesis], Array]) -> Adjust:
-    """Apply a filter that reads the tokens so far: change(one row of scores, its hypothesis)."""
-    return lambda scores, hypotheses: np.stack([change(*pair) for pair in zip(scores, hypotheses)])
+def each_row(function: RowAdjust, chance: Chance | None = None, raw: bool = False) -> Adjust:
+    """Apply function(scores, prompt, output) to each row.
 
-
-def constrain(allowed: Callable[[Tokens, Tokens], Iterable[int]]) -> Adjust:
-    """Ban every token but allowed(prompt, output so far)."""
-
-    def change(scores: Array, hypothesis: Hypothesis) -> Array:
-        tokens = list(allowed(hypothesis.prompt, hypothesis.tokens))
-        if tokens and not 0 <= min(tokens) <= max(tokens) < len(scores):
-            raise ValueError(f"allowed tokens must be ids from 0 to {len(scores) - 1}")
-        kept = np.full_like(scores, -np.inf)
-        kept[tokens] = scores[tokens]
-        return kept
-
-    return each_row(change)
-
-
-def one_of(answers: Iterable[Tokens]) -> Adjust:
-    """Allow only the paths that spell one of the answers. Each must end with its EOS."""
-    following: dict[Tokens, set[int]] = {}
-    for tokens in answers:
-        for i, token in enumerate(tokens):
-            following.setdefault(tokens[:i], set()).add(token)
-    return constrain(lambda prompt, output: following.get(output, ()))
-
-
-def contrast(
-    other: Step,
-    weight: float = 1.0,
-    plausibility: float = 0.0,
-    prompt: Tokens | None = None,
-    first: float = math.inf,
-) -> Adjust:
-    """Prefer the tokens that a second model finds unlikely: score - weight * log q(token).
-
-    Contrastive decoding (Li et al. 2023) takes q from a weaker model. Nonsense is unlikely too, so
-    it keeps only tokens at least `plausibility` times as likely as the best. MMI-antiLM (Li et al.
-    2016) takes q from the same model, given an empty `prompt`, for the `first` few tokens only.
+    The scores are log-probabilities, or with `raw`, the logits as they come.
     """
+    call = _careful(function, "adjustment", chance)
 
     def adjust(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
-        if plausibility:
-            floor = scores.max(axis=-1, keepdims=True) + math.log(plausibility)
-            scores = np.where(scores < floor, -np.inf, scores)
-        if early := [row for row, h in enumerate(hypotheses) if len(h.tokens) < first]:
-            parents = [hypotheses[row] for row in early]
-            logits = other([h.prefix if prompt is None else prompt + h.tokens for h in parents])
-            scores = scores.copy()
-            scores[early] -= weight * np.maximum(log_softmax(checked(logits)), -1e4)  # q may be 0
-        return scores
+        return np.stack([call(row, h, h.prompt, h.tokens) for row, h in zip(scores, hypotheses)])
 
-    return adjust
+    return adjust if raw else on_logprobs(adjust)
+
+
+def on_logprobs(adjust: Adjust) -> Adjust:
+    """Shift the scores into log-probabilities for `adjust`, and shift its result back."""
+
+    def shifted_adjust(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
+        normaliser = _normaliser(scores)
+        logprobs = scores - normaliser
+        new = adjust(logprobs, hypotheses)
+        return np.where(new == logprobs, scores, new + normaliser)  # spare the rest any rounding
+
+    return shifted_adjust
+
+
+def renormalised(adjust: Adjust) -> Adjust:
+    """Take what `adjust` returns as a distribution, and so undo any shift that it made."""
+
+    def unshifted_adjust(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
+        new = adjust(scores, hypotheses)
+        return new - _normaliser(new) + _normaliser(scores)
+
+    return unshifted_adjust
+
+
+def _normaliser(scores: Array) -> Array:
+    """logsumexp, but 0 for a row in which every token is banned."""
+    return logsumexp(np.where(scores.max(axis=-1, keepdims=True) == -np.inf, 0, scores))
+
+
+def _careful(
+    function: Callable[..., Any], kind: str, chance: Chance | None
+) -> Callable[..., Array]:
+    culprit, wanted = f"the {kind} {name_of(function)}", wants_chance(function)
+    if wanted and not chance:
+        raise ValueError(f"{culprit} is random: it needs a value for `{wanted[0]}`")
+
+    def call(scores: Array, hypothesis: Hypothesis, *more: Any) -> Array:
+        if scores.max() == -np.inf:  # a beam with no way to go on
+            return scores
+        keywords = chance.keywords(wanted, hypothesis.sequence) if chance else {}
+        with blamed_on(culprit):
+            result = function(scores.copy(), *more, **keywords)
+        new = _as_numbers(result, like=scores)
+        if new is None:
+            returned = (
+                f"{type(result).__name__} of {result.dtype}"
+                if hasattr(result, "dtype")
+                else type(result).__name__
+            )
+            raise ValueError(f"{culprit} must return an array of scores, not {returned}")
+        if new.shape != scores.shape:
+            raise ValueError(f"{culprit} was given shape {scores.shape}, but returned {new.shape}")
+        if not new.max() < np.inf:
+            raise ValueError(f"{culprit} returned NaN or +inf")
+        return new.astype(np.promote_types(new.dtype, scores.dtype), copy=False)
+
+    return call
+
+
+def _as_numbers(value: Any, like: Array) -> Array | None:
+    try:
+        array = np.asarray(value, like=like)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "fiu" else None

@@ -1,8 +1,11 @@
-"""Beam search: keep the `width` best hypotheses, not just one (Lowerre 1976).
+"""Beam search: keep the `width` best hypotheses, and not just one (Lowerre 1976).
 
-Each step extends every beam by every token, and keeps the best of all those. A hypothesis that ends
-leaves the beam. Every token lowers a total, which favours short outputs, so the finished ones are
-compared by
+The likeliest first word need not start the likeliest sentence, and there are far too many sentences
+to try them all. So each step extends every live hypothesis by every token, ranks all of these
+candidates by their total log-probability, and keeps the best few.
+
+A hypothesis that ends is set aside. Every token lowers a total, which favours short outputs, so the
+finished ones are compared by
 
     score = total log-probability / length ** length_penalty
 
@@ -14,11 +17,20 @@ compared by
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
-
-from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.step import Array, Step, Tokens, checked, log_softmax
+from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.hypothesis import (
+    Adjust,
+    Hypothesis,
+    Record,
+    Stopping,
+    require_positive,
+    unchanged,
+)
+from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod
+from minidecode.settings import Number, OneOf, Setting
+from minidecode.step import DeadEnd, Step, Tokens
 
 
 def beam_search(
@@ -30,75 +42,97 @@ def beam_search(
     length_penalty: float = 0.0,
     early_stopping: bool | str = "never",
 ) -> Iterator[Record]:
-    """Once `width` hypotheses have finished, `early_stopping` says when to give up the live ones.
-
-    True: at once. False: when none would win if it ended now. "never": only when none could ever
-    win. The names are transformers'.
-    """
+    """The best `width` outputs that it finds. `cannot_improve` explains `early_stopping`."""
+    require_positive(width=width)
+    EARLY_STOPPING.check(early_stopping)
     live = [Hypothesis(prompt)]  # just one: `width` copies would all pick the same token
     finished: list[Hypothesis] = []
-    length, longest = 0, stopping.room(prompt)
     while live:
-        parents, length = live, length + 1
-        logits = checked(step([h.prefix for h in parents]))
-        logprobs = log_softmax(logits)
-        scores = adjust(logprobs, parents)
-        totals = running_totals(parents, scores)
-        out_of_road = finished and totals.max() == -np.inf
-        if not out_of_road:
-            checked(totals.ravel())  # raises on NaN, or at a dead end with no answer to give
+        # Expand: every parent, followed by every token, is a candidate.
+        parents = live
+        logits = step([parent.prefix for parent in parents])
+        candidates = Candidates.of(parents, logits, adjust)
 
+        # Rank: the best `width` that can go on stay live. One that ends is set aside, provided
+        # that it is among the best `width` of all.
         live, ended = [], []
-        for rank, child in enumerate(ranked_children(parents, logprobs, totals, stopping), 1):
+        for rank, child in enumerate(candidates.ranked(stopping), start=1):
             if not child.finish_reason:
                 live.append(child)
-            elif rank <= width:  # an ending counts only if it would have made the beam
-                ended.append(replace(child, score=child.score / length**length_penalty))
-            if len(live) == width or (length == longest and rank == width):
+            elif rank <= width:
+                ended.append(
+                    replace(child, score=child.score / len(child.tokens) ** length_penalty)
+                )
+            elif child.finish_reason in ("length", "context"):
+                break  # every other candidate is as long, so none can go on
+            if len(live) == width:
                 break
-        children, finished = live + ended, best_first(finished + ended)[:width]
+        children = live + ended
+        finished = best_first(finished + ended)[:width]
+        if not live and not finished:
+            raise DeadEnd
 
-        if live and len(finished) == width:
-            hope = live[0].score / length**length_penalty
-            if early_stopping == "never":
-                # A total can only fall, so its best hope is to stay put while the divisor grows.
-                # But there is no such bound while an adjustment is raising scores.
-                hope = max(hope, live[0].score / longest**length_penalty)
-                hope = np.inf if (scores > logprobs).any() else hope
-            if early_stopping is True or hope <= finished[-1].score:
-                live = []
+        # Stop, once there are enough results and going on would not change them.
+        if len(finished) == width and cannot_improve(
+            live, finished[-1].score, stopping, length_penalty, early_stopping, candidates.can_rise
+        ):
+            live = []
         yield Record(parents, logits, children, live, finished)
 
 
-def running_totals(parents: Sequence[Hypothesis], scores: Array) -> Array:
-    """The score (B, V) of each parent followed by each token."""
-    return scores + np.asarray([[h.score] for h in parents], dtype=scores.dtype, like=scores)
+def cannot_improve(
+    live: Sequence[Hypothesis],
+    score_to_beat: float,
+    stopping: Stopping,
+    length_penalty: float,
+    early_stopping: bool | str,
+    totals_can_rise: bool,
+) -> bool:
+    """Whether to give up the live hypotheses, best first. The three policies are transformers'.
+
+    True gives up at once. False gives up if none would win were it to end now. "never" gives up
+    only if none could ever win, so it alone never changes the answer.
+    """
+    if early_stopping is True or not live:
+        return True
+    best = live[0]
+    score_now = best.score / len(best.tokens) ** length_penalty
+    if early_stopping is False:
+        return score_now <= score_to_beat
+    # A log-probability is never positive, so at best the total stays put while the length grows.
+    # That bound fails if an adjustment is adding to the scores.
+    score_at_longest = best.score / stopping.room(best.prompt) ** length_penalty
+    best_possible_score = max(score_now, score_at_longest)
+    return best_possible_score <= score_to_beat and not totals_can_rise
 
 
-def ranked_children(
-    parents: Sequence[Hypothesis], logprobs: Array, totals: Array, stopping: Stopping
-) -> Iterator[Hypothesis]:
-    """Each possible way to extend the parents, in order of the (B, V) totals, made as asked for."""
-    for batch in descending(totals.ravel(), likely_needed=2 * len(parents) + 16):
-        rows, tokens = divmod(batch, totals.shape[-1])
-        columns = rows, tokens, logprobs[rows, tokens], totals[rows, tokens]
-        for row, token, logprob, total in zip(*(column.tolist() for column in columns)):
-            yield parents[row].extend(token, logprob, stopping, score=total)
-
-
-def descending(values: Array, likely_needed: int) -> Iterator[Array]:
-    """argsort(-values) without the -infs, a batch at a time: sorting all B * V would be slow."""
-    # At least `count` values reach the count-th best of these peaks, which is far quicker to find.
-    peaks = values[: len(values) // 32 * 32].reshape(32, -1).max(axis=0)
-    done, count = 0, likely_needed
-    while True:
-        threshold = np.partition(peaks, -count)[-count] if count < len(peaks) else -np.inf
-        best = np.flatnonzero((values >= threshold) & (values > -np.inf))
-        yield best[np.argsort(-values[best], kind="stable")[done:count]]
-        if len(best) < count:
-            return
-        done, count = count, 8 * count
-
-
-def best_first(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
-    return sorted(hypotheses, key=lambda h: -h.score)
+EARLY_STOPPING = Setting(
+    "early_stopping",
+    "never",
+    OneOf(("never", True, False)),
+    "Once enough beams have finished, stop at once (true), when no other would win if it ended "
+    "now (false), or when no other could ever win (never, the default).",
+)
+METHODS = [
+    DecoderMethod(
+        title="Beam search",
+        settings=[
+            Setting("num_beams", 1, Number(1, MOST_BEAMS, True), "Search with this many beams."),
+            Setting(
+                "length_penalty",
+                0.0,
+                Number(-20, 20),
+                "Divide a beam's total by its length to this power. Higher favours long outputs.",
+            ),
+            EARLY_STOPPING,
+        ],
+        build=lambda settings, rng: partial(
+            beam_search,
+            width=settings["num_beams"],
+            length_penalty=settings["length_penalty"],
+            early_stopping=settings["early_stopping"],
+        ),
+        samples=False,
+        width=lambda settings: settings["num_beams"],
+    )
+]

@@ -1,17 +1,29 @@
 """Diverse beam search (Vijayakumar et al. 2018): several small beams that avoid each other.
 
-The groups take turns at each position. A group's score for a token drops by `penalty` for each
-earlier group's beam that has just picked it. The first group is plain beam search.
+The results of one wide beam often differ in a word or two. So split it into groups, which take
+turns at each position. The first is plain beam search. For each later group,
+
+    score of a token = its log-probability - penalty * (how many earlier beams have just picked it)
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from minidecode.decoders.beam import beam_search, best_first
-from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.decoders.together import together
+from minidecode.decoders.beam import beam_search
+from minidecode.decoders.candidates import best_first
+from minidecode.decoders.hypothesis import (
+    Adjust,
+    Hypothesis,
+    Record,
+    Stopping,
+    require_positive,
+    unchanged,
+)
+from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod, Settings
 from minidecode.filters import frequency_penalty
+from minidecode.settings import Number, Setting
 from minidecode.step import Array, Step, Tokens
 
 
@@ -27,25 +39,87 @@ def diverse_beam_search(
     early_stopping: bool | str = "never",
 ) -> Iterator[Record]:
     """`groups` beam searches, each `width` wide. The answer is all of theirs, best first."""
+    require_positive(groups=groups)
+    require_penalty(groups, penalty)
     picked: list[int] = []  # the tokens that earlier groups took at this position
+    rows: dict[Tokens, Array] = {}  # the logits of every group's beams, from one call of the step
 
-    def avoid(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
-        return frequency_penalty(adjust(scores, hypotheses), picked, penalty)
+    def look_up(prefixes: Sequence[Tokens]) -> Array:
+        return np.stack([rows[prefix] for prefix in prefixes])
 
-    def group(step: Step) -> Iterator[Record]:
-        search = beam_search(step, prompt, stopping, width, avoid, length_penalty, early_stopping)
-        for record in search:
-            picked.extend(h.token for h in record.children)
-            yield record
+    def avoid(logits: Array, hypotheses: Sequence[Hypothesis]) -> Array:
+        return frequency_penalty(adjust(logits, hypotheses), picked, penalty)
 
-    latest: dict[int, Record] = {}
-    for records in together(step, [group] * groups, [prompt] * groups):
-        picked.clear()
-        latest |= records
+    searches = [
+        beam_search(look_up, prompt, stopping, width, avoid, length_penalty, early_stopping)
+        for _ in range(groups)
+    ]
+    latest: dict[int, Record] = {}  # each group's last record
+    live = [Hypothesis(prompt)]
+    while live:
+        prefixes = list(dict.fromkeys(hypothesis.prefix for hypothesis in live))
+        rows = dict(zip(prefixes, step(prefixes)))
+        picked, records = [], []
+        for group, search in enumerate(searches):
+            if record := next(search, None):
+                picked += [child.token for child in record.children]
+                latest[group] = record
+                records.append(record)
+        live = [hypothesis for record in records for hypothesis in record.live]
         yield Record(
-            parents=[h for record in records.values() for h in record.parents],
-            logits=np.concatenate([record.logits for record in records.values()]),
-            children=[h for record in records.values() for h in record.children],
-            live=[h for record in records.values() for h in record.live],
+            parents=[parent for record in records for parent in record.parents],
+            logits=np.concatenate([record.logits for record in records]),
+            children=[child for record in records for child in record.children],
+            live=live,
             finished=best_first([h for record in latest.values() for h in record.finished]),
         )
+
+
+def require_penalty(groups: int, penalty: float) -> None:
+    if groups > 1 and not penalty > 0:
+        raise ValueError("diversity_penalty must be above 0, or every group finds the same outputs")
+
+
+def check(settings: Settings) -> None:
+    if "num_beams" not in settings.changed:
+        raise ValueError("num_beam_groups would be ignored without num_beams")
+    if settings["num_beams"] % settings["num_beam_groups"]:
+        raise ValueError("num_beams must be a multiple of num_beam_groups")
+    require_penalty(settings["num_beam_groups"], _penalty(settings))
+
+
+def _penalty(settings: Settings) -> float:
+    return 1.0 if settings["diversity_penalty"] is None else settings["diversity_penalty"]
+
+
+METHODS = [
+    DecoderMethod(
+        title="Diverse beam search",
+        settings=[
+            Setting(
+                "num_beam_groups",
+                1,
+                Number(1, MOST_BEAMS, whole=True),
+                "Split the beams into this many groups, which avoid each other's tokens.",
+            ),
+            Setting(
+                "diversity_penalty",
+                None,
+                Number(),
+                "What it costs to pick the same token as an earlier group. 1 by default.",
+            ),
+        ],
+        check=check,
+        build=lambda settings, rng: partial(
+            diverse_beam_search,
+            width=settings["num_beams"] // settings["num_beam_groups"],
+            groups=settings["num_beam_groups"],
+            penalty=_penalty(settings),
+            length_penalty=settings["length_penalty"],
+            early_stopping=settings["early_stopping"],
+        ),
+        samples=False,
+        width=lambda settings: settings["num_beams"],
+        replaces="num_beams",
+    )
+]

@@ -7,12 +7,24 @@ search reads well.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first, ranked_children, running_totals
-from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.step import Array, Step, Tokens, checked, log_softmax
+from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.hypothesis import (
+    Adjust,
+    Hypothesis,
+    Record,
+    Stopping,
+    require_positive,
+    unchanged,
+)
+from minidecode.decoders.methods import DecoderMethod, Settings
+from minidecode.settings import Number, Setting
+from minidecode.step import Step, Tokens
+
+ROUNDING = 1e-4  # a total that rises by less than this has stayed the same
 
 
 def exact_search(
@@ -23,47 +35,49 @@ def exact_search(
     adjust: Adjust = unchanged,
     count: int = 1,
 ) -> Iterator[Record]:
-    """The `count` best sequences, asking about `budget` prefixes at most.
+    """The `count` best sequences, calling the step on `budget` prefixes at most.
 
     The note `proved` is false if the budget ran out first: the answer is then the best found.
     """
+    require_positive(budget=budget, count=count)
     finished: list[Hypothesis] = []
 
-    def to_beat() -> float:
+    def score_to_beat() -> float:
         return finished[-1].score if len(finished) == count else -np.inf
 
-    def hopefuls(parent: Hypothesis, logprobs: Array, totals: Array) -> Iterator[Hypothesis]:
+    def worth_visiting(candidates: Candidates) -> Iterator[Hypothesis]:
+        """One parent's children, for as long as they could still win: first those that end."""
         for token in stopping.eos:
-            if (total := float(totals[0, token])) > to_beat():
-                yield parent.extend(token, float(logprobs[0, token]), stopping, total)
-        for child in ranked_children([parent], logprobs, totals, stopping):
-            if child.score <= to_beat():
+            logprob, total = candidates.logprobs[0, token], candidates.totals[0, token]
+            if total > score_to_beat():
+                yield candidates.parents[0].extend(token, logprob, stopping, total)
+        for child in candidates.ranked(stopping):
+            if child.score <= score_to_beat():
                 return
             if child.token not in stopping.eos:
                 yield child
 
     live = [Hypothesis(prompt)]
-    untried: list[Iterator[Hypothesis]] = []  # for each depth, the children still to visit
+    stack: list[Iterator[Hypothesis]] = []  # for each depth, the children still to visit
     for nodes in range(1, budget + 1):
         parents, live, children = live, [], []
-        logits = checked(step([parents[0].prefix]))
-        logprobs = log_softmax(logits)
-        scores = adjust(logprobs, parents)
-        if not scores.max() <= 0:
+        logits = step([parents[0].prefix])
+        candidates = Candidates.of(parents, logits, adjust)
+        if candidates.totals.max() > parents[0].score + ROUNDING:
             raise ValueError(
-                "exact search needs log-probabilities: a setting made one positive or NaN"
+                "exact search needs log-probabilities, but an adjustment made one positive"
             )
-        untried.append(hopefuls(parents[0], logprobs, running_totals(parents, scores)))
+        stack.append(worth_visiting(candidates))
 
-        while untried and not live:
-            if child := next(untried[-1], None):
+        while stack and not live:  # find the next prefix to visit
+            if child := next(stack[-1], None):
                 children.append(child)
                 if child.finish_reason:
                     finished = best_first([*finished, child])[:count]
                 else:
                     live = [child]
             else:
-                untried.pop()
+                stack.pop()
 
         proved = not live
         if (proved or nodes == budget) and not finished:
@@ -73,3 +87,35 @@ def exact_search(
         yield Record(parents, logits, children, live if nodes < budget else [], finished, notes)
         if proved:
             return
+
+
+def check(settings: Settings) -> None:
+    added = [-settings["frequency_penalty"], -settings["presence_penalty"]]
+    added += (settings["logit_bias"] or {}).values()
+    if max(added) > 0 or settings["amateur"] or settings["mmi"]:
+        raise ValueError(
+            "exact_search needs scores that only fall, which rules out a positive logit_bias, "
+            "a negative penalty, amateur and mmi"
+        )
+
+
+METHODS = [
+    DecoderMethod(
+        title="Exact search",
+        settings=[
+            Setting(
+                "exact_search",
+                0,
+                Number(0, 10**7, whole=True),
+                "Search for the likeliest output of all, trying at most this many prefixes.",
+            )
+        ],
+        check=check,
+        build=lambda settings, rng: partial(
+            exact_search, budget=settings["exact_search"], count=settings.count
+        ),
+        samples=False,
+        width=lambda settings: settings.count,
+        budget=lambda settings: settings["exact_search"],
+    )
+]

@@ -2,7 +2,8 @@
 
     token = argmax p(token | prefix)
 
-It never looks back, so a good first word can lead it to a poor sentence, and it is prone to loops.
+Every other decoder is a variation of this loop. Greedy never looks back, so a good first word can
+lead it to a poor sentence, and it is prone to repeat itself.
 
 >>> from minidecode.decoders.hypothesis import answer
 >>> from minidecode.models.table import GARDEN_PATH as toy
@@ -14,18 +15,22 @@ It never looks back, so a good first word can lead it to a poor sentence, and it
 from collections.abc import Iterator
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.step import Step, Tokens, checked, logprobs_of
+from minidecode.decoders.methods import DecoderMethod
+from minidecode.step import Step, Tokens, checked, log_softmax
 
 
 def greedy(
     step: Step, prompt: Tokens, stopping: Stopping, adjust: Adjust = unchanged
 ) -> Iterator[Record]:
-    hypothesis = Hypothesis(prompt)
+    hypothesis = Hypothesis(prompt)  # the prompt, and no output yet
     while not hypothesis.finish_reason:
-        parents = [hypothesis]
-        logits = step([hypothesis.prefix])
-        scores = checked(adjust(logits, parents))
-        token = int(scores.argmax())
-        [logprob] = logprobs_of(logits, [token])
-        hypothesis = hypothesis.extend(token, logprob, stopping)
-        yield Record.of(parents, logits, [hypothesis])
+        parent = hypothesis
+        logits = checked(step([parent.prefix]))  # (1, V): a score for each possible next token
+        logprobs = log_softmax(logits)[0]
+        token = int(checked(adjust(logits, [parent])).argmax())
+        hypothesis = parent.extend(token, logprobs[token], stopping)
+        yield Record.of([parent], logits, [hypothesis])  # tell whoever is watching
+
+
+# What `generate` uses when no setting asks for another decoder.
+GREEDY = DecoderMethod(title="Greedy decoding", settings=[], build=lambda settings, rng: greedy)

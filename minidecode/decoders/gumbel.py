@@ -8,13 +8,23 @@ below it, so a plain beam finds the k best for certain.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first, ranked_children
-from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
+from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.hypothesis import (
+    Adjust,
+    Hypothesis,
+    Record,
+    Stopping,
+    require_positive,
+    unchanged,
+)
+from minidecode.decoders.methods import DecoderMethod
 from minidecode.decoders.sampling import Choose, Seed, random_streams
+from minidecode.settings import OneOf, Setting
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, shifted
 
 
@@ -42,38 +52,58 @@ def stochastic_beam_search(
     adjust: Adjust = unchanged,
 ) -> Iterator[Record]:
     """Up to `width` distinct sequences, in the order that sampling without replacement gives."""
+    require_positive(width=width)
     live = [Hypothesis(prompt)]
     finished: list[Hypothesis] = []
-    paths = {live[0]: 0.0}  # each live prefix's log-probability under the adjusted model
+    path_logprobs = {live[0]: 0.0}  # of each live hypothesis, under the adjusted model
     while live:
         parents = live
         logits = checked(step([h.prefix for h in parents]))
+        logprobs = log_softmax(logits)
         totals = log_softmax(checked(adjust(logits, parents)))
-        totals = totals + np.asarray([[paths[h]] for h in parents], like=logits)
-        ceilings = np.asarray([[h.score] for h in parents], like=logits)
-        noisy = _with_maximum(_with_noise(totals, rng), ceilings)
+        totals = totals + np.asarray([[path_logprobs[h]] for h in parents], like=logits)
+        parent_scores = np.asarray([[h.score] for h in parents], like=logits)
+        noisy = _with_maximum(_with_noise(totals, rng), parent_scores)
 
-        children = list(
-            islice(ranked_children(parents, log_softmax(logits), noisy, stopping), width)
-        )
+        children = list(islice(Candidates(parents, logprobs, noisy).ranked(stopping), width))
         beam = best_first(finished + children)[:width]  # the finished keep their places
         live = [h for h in beam if not h.finish_reason]
         finished = [h for h in beam if h.finish_reason]
         rows = {parent: row for row, parent in enumerate(parents)}
-        paths = {h: float(totals[rows[h.parent], h.token]) for h in live if h.parent}
-        yield Record(parents, logits, children, live, finished)
+        path_logprobs = {h: float(totals[rows[h.parent], h.token]) for h in live if h.parent}
+        yield Record(parents, logits, children, live, finished, final=width == 1)
 
 
 def _with_noise(scores: Array, rng: np.random.Generator) -> Array:
-    """-log(exponential) is Gumbel noise, and several times faster to draw than `rng.gumbel`."""
+    """Add Gumbel noise. An exponential draw is -log(uniform), so this is -log(-log(uniform))."""
     return scores - np.log(np.asarray(rng.standard_exponential(scores.shape), like=scores))
 
 
-def _with_maximum(noisy: Array, ceiling: Array) -> Array:
+def _with_maximum(noisy: Array, parent_score: Array) -> Array:
     """Move each row's Gumbels so that the largest equals the parent's, keeping their order.
 
-    new = -log(exp(-ceiling) - exp(-largest) + exp(-noisy)), arranged so that nothing overflows.
+    new = -log(exp(-parent_score) - exp(-largest) + exp(-noisy)), rearranged not to overflow.
     """
     with np.errstate(divide="ignore"):
-        gap = ceiling - noisy + np.log(-np.expm1(shifted(noisy)))
-    return ceiling - np.maximum(gap, 0) - np.log1p(np.exp(-np.abs(gap)))
+        gap = parent_score - noisy + np.log(-np.expm1(shifted(noisy)))
+    return parent_score - np.maximum(gap, 0) - np.log1p(np.exp(-np.abs(gap)))
+
+
+METHODS = [
+    DecoderMethod(
+        title="Stochastic beam search",
+        settings=[
+            Setting(
+                "sampler",
+                "inverse-cdf",
+                OneOf(("inverse-cdf", "gumbel", "stochastic-beam")),
+                "How to draw. The first two give the same distribution, and stochastic-beam "
+                "gives samples that all differ.",
+            )
+        ],
+        when="stochastic-beam",
+        build=lambda settings, rng: partial(stochastic_beam_search, width=settings.count, rng=rng),
+        samples=True,
+        width=lambda settings: settings.count,
+    )
+]

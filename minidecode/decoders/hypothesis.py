@@ -1,8 +1,9 @@
-"""What every decoder works with.
+"""What every decoder works with. Read greedy.py first, to see these in use.
 
-A decoder grows hypotheses, one token at a time, until `Stopping` says that they are finished. It is
-a generator that yields a `Record` after each step, and the last record holds the answer. Streaming,
-progress bars and the replay page all just read those records.
+A hypothesis is one possible output, finished or not. A decoder extends hypotheses, a token at a
+time, until `Stopping` says that they are finished. It is a generator that yields a `Record` after
+each step, and the last record holds the answer. Streaming, progress bars and the replay page all
+just read those records, so no decoder has to know about them.
 """
 
 from __future__ import annotations
@@ -22,9 +23,10 @@ class Hypothesis:
     prompt: Tokens
     parent: Hypothesis | None = field(default=None, repr=False)
     token: int = -1
-    logprob: float = 0.0  # the model's own total, before any filter
+    logprob: float = 0.0  # the model's own log-probability of the output, before any filter
     score: float = 0.0  # what the decoder ranks by
     finish_reason: str | None = None
+    sequence: int = 0  # which sample it is, when several are drawn side by side
 
     def path(self) -> list[Hypothesis]:
         """Follow the backpointers: one hypothesis for each output token, first to last."""
@@ -36,37 +38,44 @@ class Hypothesis:
 
     @property
     def tokens(self) -> Tokens:
+        """The output."""
         return tuple([node.token for node in self.path()])
 
     @property
     def prefix(self) -> Tokens:
+        """The prompt and the output: what the step is given."""
         return self.prompt + self.tokens
 
     def extend(
         self, token: int, logprob: float, stopping: Stopping, score: float | None = None
     ) -> Hypothesis:
         """This hypothesis and one more token, to which the model gave `logprob`."""
-        total = self.logprob + logprob
+        token, total = int(token), self.logprob + float(logprob)
+        score = total if score is None else float(score)
         reason = stopping.reason(self.prompt, (*self.tokens, token))
-        return Hypothesis(
-            self.prompt, self, token, total, total if score is None else score, reason
-        )
+        return Hypothesis(self.prompt, self, token, total, score, reason, self.sequence)
 
 
 @dataclass(frozen=True)
 class Stopping:
-    """When a hypothesis is finished. `stop` is how stop strings reach code that sees only ids."""
+    """When a hypothesis is finished."""
 
     max_new_tokens: int
-    eos: Collection[int] = ()
-    context: int = sys.maxsize
-    stop: Callable[[Tokens, Tokens], bool] | None = None
+    eos: Collection[int] = ()  # the end-of-sequence tokens
+    context: int = sys.maxsize  # the most tokens in the prompt and the output together
+    stop: Callable[[Tokens, Tokens], bool] | None = None  # (prompt, output) -> whether to stop
+
+    def __post_init__(self) -> None:
+        require_positive(max_new_tokens=self.max_new_tokens, context=self.context)
 
     def room(self, prompt: Tokens) -> int:
         """The most tokens that can follow the prompt."""
         return min(self.max_new_tokens, self.context - len(prompt))
 
     def reason(self, prompt: Tokens, tokens: Tokens) -> str | None:
+        """Why an output is finished, or None if it is not."""
+        if len(prompt) >= self.context:
+            raise ValueError(f"the prompt leaves no room in the context of {self.context:,}")
         if tokens[-1] in self.eos:
             return "eos"
         if self.stop and self.stop(prompt, tokens):
@@ -81,31 +90,52 @@ class Record:
     """One step: the model scored some hypotheses, the parents, and the decoder extended them."""
 
     parents: Sequence[Hypothesis]
-    logits: Array  # (B, V): what the model answered
+    logits: Array  # (B, V): the model's, a row for each parent
     children: Sequence[Hypothesis]  # any that is neither live nor finished was dropped
-    live: Sequence[Hypothesis]  # what the next step will ask about
+    live: Sequence[Hypothesis]  # the parents of the next step
     finished: Sequence[Hypothesis]  # the answer so far
-    notes: Mapping[str, float] = field(default_factory=dict)
+    notes: Mapping[str, float] = field(default_factory=dict)  # anything else worth reporting
+    final: bool = False  # True if these tokens will never be taken back, so they can be streamed
 
     @staticmethod
     def of(
         parents: Sequence[Hypothesis], logits: Array, children: Sequence[Hypothesis], **notes: float
     ) -> Record:
-        """The record of a step that drops nothing."""
-        live = [h for h in children if not h.finish_reason]
-        return Record(
-            parents, logits, children, live, [h for h in children if h.finish_reason], notes
-        )
+        """The record of a decoder that keeps every child, and never goes back."""
+        live = [child for child in children if not child.finish_reason]
+        finished = [child for child in children if child.finish_reason]
+        return Record(parents, logits, children, live, finished, notes, final=True)
 
 
 def answer(decoder: Iterator[Record]) -> Sequence[Hypothesis]:
-    """Run a decoder to its end, keeping only the last record."""
+    """Run a decoder to its end, and return what it found."""
     return deque(decoder, maxlen=1)[0].finished
 
 
-# A decoder lets its caller change the scores (B, V) of the hypotheses, by filters for example.
+# Every decoder lets its caller change the model's logits (B, V) before it picks, by filters for
+# example: adjust(logits, the hypothesis of each row) -> scores (B, V).
 Adjust = Callable[[Array, Sequence[Hypothesis]], Array]
 
 
-def unchanged(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
-    return scores
+def unchanged(logits: Array, hypotheses: Sequence[Hypothesis]) -> Array:
+    return logits
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A finished hypothesis, as `generate` returns it."""
+
+    text: str  # the continuation alone, without EOS or a stop string
+    tokens: Tokens  # every token generated, a final EOS included
+    logprob: float  # the model's own total, before filters and length penalty
+    token_logprobs: tuple[float, ...]
+    finish_reason: str  # "eos", "stop", "length" or "context"
+    score: float  # what it was ranked by
+    notes: Mapping[str, float]  # what the decoder reports, such as an acceptance rate
+    healed: str = ""  # the end of the prompt that the first token writes again: see token healing
+
+
+def require_positive(**counts: int) -> None:
+    for name, count in counts.items():
+        if not count >= 1 or count % 1 > 0:
+            raise ValueError(f"{name} must be a whole number, at least 1, not {count}")

@@ -7,13 +7,14 @@ agrees most with all of them.
     expected utility of y = mean over samples y' of utility(y, y')
 """
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import pairwise
 
-from minidecode.step import Step, Tokens, logprobs_of
+from minidecode.decoders.hypothesis import Completion
+from minidecode.decoders.methods import MOST_SEQUENCES, Request, Reranker, RerankMethod
+from minidecode.decoders.own import scored_by
+from minidecode.settings import Function, Number, Setting
 
 
 def expected_utilities(samples: Sequence[str], utility: Callable[[str, str], float]) -> list[float]:
@@ -28,19 +29,77 @@ def expected_utilities(samples: Sequence[str], utility: Callable[[str, str], flo
 
 
 def overlap(candidate: str, reference: str) -> float:
-    """The F1 score of the words and word pairs that two texts share, from 0 to 1."""
+    """The F1 score of the runs of 1 to 4 characters that two texts share, from 0 to 1.
+
+    Like chrF (Popović 2015), it needs no words, so it suits text with no spaces too.
+    """
     ours, theirs = _ngrams(candidate), _ngrams(reference)
     return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
 
 
-@lru_cache(maxsize=4096)
-def _ngrams(text: str) -> frozenset[tuple[tuple[str, ...], int]]:
+@lru_cache(maxsize=2048)
+def _ngrams(text: str) -> frozenset[str]:
     """Repeats are numbered, so that a plain set intersection counts them rightly."""
-    words = re.findall(r"\w+|\S", text.lower())
-    counts = Counter([*zip(words), *pairwise(words)])
-    return frozenset((ngram, i) for ngram, n in counts.items() for i in range(n))
+    text = " ".join(text.lower().split())
+    counts = Counter(text[i : i + n] for n in range(1, 5) for i in range(len(text) - n + 1))
+    return frozenset(f"{i} {ngram}" for ngram, count in counts.items() for i in range(count))
 
 
-def token_logprobs(step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
-    """log p(token | the prompt and the tokens before it), for each token: teacher forcing."""
-    return logprobs_of(step([prompt + tokens[:i] for i in range(len(tokens))]), tokens)
+def mean_logprob(completion: Completion) -> float:
+    return completion.logprob / len(completion.tokens)
+
+
+def best_of(request: Request) -> Reranker:
+    name = "reward" if request["reward"] else "mean log-probability"
+    reward = scored_by(request["reward"] or mean_logprob, "reward")
+    return lambda prompt, samples: [{name: reward(sample)} for sample in samples]
+
+
+def minimum_bayes_risk(request: Request) -> Reranker:
+    utility = scored_by(request["utility"], "utility") if request["utility"] else overlap
+    return lambda prompt, samples: [
+        {"expected utility": mean}
+        for mean in expected_utilities([sample.text for sample in samples], utility)
+    ]
+
+
+METHODS = [
+    RerankMethod(
+        settings=[
+            Setting(
+                "best_of",
+                0,
+                Number(0, MOST_SEQUENCES, whole=True),
+                "Draw this many samples, and keep the one whose tokens are likeliest on average.",
+            ),
+            Setting(
+                "reward",
+                None,
+                Function(),
+                "Your own function of a completion, for best_of to rank by.",
+            ),
+        ],
+        rule="The winner is the sample with the highest score.",
+        build=best_of,
+        samples=True,
+    ),
+    RerankMethod(
+        settings=[
+            Setting(
+                "mbr",
+                0,
+                Number(0, 2000, whole=True),
+                "Draw this many samples, and keep the one most like the rest (minimum Bayes risk).",
+            ),
+            Setting(
+                "utility",
+                None,
+                Function(),
+                "Your own function of two texts, for mbr to compare by.",
+            ),
+        ],
+        rule="The winner is the sample that agrees most with all of the samples.",
+        build=minimum_bayes_risk,
+        samples=True,
+    ),
+]

@@ -1,11 +1,14 @@
-"""Ancestral sampling: draw each token from the (filtered) distribution.
+"""Ancestral sampling: draw each token at random, with the probability that the model gives it.
 
-To draw, lay the probabilities end to end along [0, 1) and see where a uniform number lands:
+By the chain rule, the whole output is then drawn with the probability that the model gives to it.
+
+To draw, lay the probabilities end to end along [0, 1), and see where a uniform number u lands. A
+token's stretch is as long as its probability, so that is how often it is hit:
 
     token = the first i with p_0 + ... + p_i > u            (the inverse CDF)
 
-Chance enters only through `choose`. So a test can pass one that walks every branch, and get a
-decoder's exact distribution with no seeds at all.
+Chance enters only through `choose`. So a test can pass one that tries every branch in turn, and get
+a decoder's exact distribution with no seeds at all.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +16,16 @@ from functools import cache
 
 import numpy as np
 
-from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.step import Array, Step, Tokens, checked, logprobs_of, softmax
+from minidecode.decoders.hypothesis import (
+    Adjust,
+    Hypothesis,
+    Record,
+    Stopping,
+    require_positive,
+    unchanged,
+)
+from minidecode.decoders.methods import DecoderMethod
+from minidecode.step import Array, Step, Tokens, checked, log_softmax, softmax
 
 # choose(probabilities (B, V), sequences) -> one index a row. `sequences` numbers the rows' samples,
 # [0, 2] once sample 1 has ended, so that each sample keeps to its own random stream.
@@ -29,26 +40,10 @@ def inverse_cdf(probs: Array, uniform: Array | float) -> Array:
     2
     """
     # In float32 the sum would stall, and tokens in the tail could never be drawn.
-    cdf = probs.cumsum(axis=-1, dtype=np.float64)
+    running_sum = probs.cumsum(axis=-1, dtype=np.float64)
     # Rounding leaves the total a little off 1, so scale the point to it.
-    point = np.asarray(uniform, like=probs)[..., None] * cdf[..., -1:]
-    return (cdf > point).argmax(axis=-1)
-
-
-def random_streams(seed: Seed) -> Callable[[int], np.random.Generator]:
-    """A generator for each sequence, so that sample i is the same however many others are drawn."""
-    return cache(lambda i: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[i])))
-
-
-def seeded(seed: Seed) -> Choose:
-    stream = random_streams(seed)
-
-    def choose(probs: Array, sequences: Sequence[int]) -> Sequence[int]:
-        uniforms = np.array([stream(i).random() for i in sequences])
-        possible = np.flatnonzero(probs.max(axis=0) > 0)  # after a filter, few are left to add up
-        return possible[inverse_cdf(probs.take(possible, axis=-1), uniforms)].tolist()
-
-    return choose
+    point = np.asarray(uniform, like=probs)[..., None] * running_sum[..., -1:]
+    return (running_sum > point).argmax(axis=-1)  # the first True
 
 
 def sample(
@@ -60,18 +55,42 @@ def sample(
     sequences: Sequence[int] = (0,),
 ) -> Iterator[Record]:
     """Draw one sample for each number in `sequences`, side by side."""
-    samples = dict.fromkeys(sequences, Hypothesis(prompt))
-    while rows := [i for i in sequences if not samples[i].finish_reason]:
-        parents = [samples[i] for i in rows]
-        logits = step([h.prefix for h in parents])
+    require_positive(sequences=len(sequences))
+    samples = {number: Hypothesis(prompt, sequence=number) for number in sequences}
+    live = list(samples.values())
+    while live:
+        parents = live
+        logits = checked(step([parent.prefix for parent in parents]))
+        logprobs = log_softmax(logits)
         probs = softmax(checked(adjust(logits, parents)))
-        tokens = choose(probs, rows)
-        logprobs = logprobs_of(logits, tokens)
+        tokens = choose(probs, [parent.sequence for parent in parents])
         children = [
-            h.extend(t, logprob, stopping) for h, t, logprob in zip(parents, tokens, logprobs)
+            parent.extend(token, row[token], stopping)
+            for parent, token, row in zip(parents, tokens, logprobs)
         ]
-        samples.update(zip(rows, children))
-        live = [h for h in children if not h.finish_reason]
-        yield Record(
-            parents, logits, children, live, [h for h in samples.values() if h.finish_reason]
-        )
+        samples |= {child.sequence: child for child in children}
+        live = [child for child in children if not child.finish_reason]
+        finished = [each for each in samples.values() if each.finish_reason]
+        yield Record(parents, logits, children, live, finished, final=True)
+
+
+def random_streams(seed: Seed) -> Callable[[int], np.random.Generator]:
+    """A generator for each sequence, so that sample i is the same however many others are drawn."""
+    return cache(lambda i: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[i])))
+
+
+def seeded(seed: Seed, last_uniform: dict[int, float] | None = None) -> Choose:
+    """The usual `choose`. Given a dictionary, it notes there each sequence's latest number."""
+    stream = random_streams(seed)
+
+    def choose(probs: Array, sequences: Sequence[int]) -> Sequence[int]:
+        uniforms = [stream(number).random() for number in sequences]
+        if last_uniform is not None:
+            last_uniform.update(zip(sequences, uniforms))
+        return inverse_cdf(probs, np.array(uniforms)).tolist()
+
+    return choose
+
+
+# What `generate` uses when a setting turns sampling on, and none asks for another decoder.
+SAMPLING = DecoderMethod(title="Sampling", settings=[], build=lambda settings, rng: sample)

@@ -1,11 +1,13 @@
 """Speculative decoding: guess several tokens cheaply, then check them all in one pass.
 
+A pass spends most of its time reading the weights, so a few tokens cost little more than one.
+
 A guess x, drawn from the draft's distribution q, is kept with probability min(1, p(x) / q(x)).
-At the first rejection, the token is drawn from what q left uncovered, max(p - q, 0), normalised.
+At the first rejection, the token is drawn from the residual, max(p - q, 0), normalised.
 The two routes add up to exactly p, however bad the draft (Leviathan et al. 2023; Chen et al. 2023).
 If every guess is kept, the same pass gives one more token free.
 
-For greedy decoding, adjust with top-k 1: p is then certain, and the same rule compares the tokens.
+For greedy decoding, keep only the best token: p is then certain, and the same rule compares tokens.
 """
 
 import sys
@@ -15,8 +17,12 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from minidecode.decoders.adjustments import chain
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
+from minidecode.decoders.methods import Decoder, DecoderMethod, Request
 from minidecode.decoders.sampling import Choose
+from minidecode.filters import top_k
+from minidecode.settings import ModelName, Number, Setting
 from minidecode.step import Array, DeadEnd, Step, Tokens, checked, log_softmax, softmax
 
 # Guesses at what follows a hypothesis: each a token, and the distribution that it was drawn from,
@@ -32,12 +38,11 @@ def speculate(
     choose: Choose,
     propose: Propose,
     adjust: Adjust = unchanged,
-    sequence: int = 0,
 ) -> Iterator[Record]:
     """Each record's `parents` are the hypothesis, then it with one guess, with two, and so on."""
 
     def draw(probs: Array) -> int:
-        return choose(probs[None], [sequence])[0]
+        return choose(probs[None], [0])[0]
 
     hypothesis, drafted, accepted = Hypothesis(prompt), 0, 0
     while not hypothesis.finish_reason:
@@ -52,9 +57,10 @@ def speculate(
 
         children = []
         for i, row in enumerate(logits):
-            p = softmax(checked(adjust(checked(row)[None], [hypothesis])))[0]
+            logprobs = log_softmax(checked(row))
+            p = softmax(checked(adjust(row[None], [hypothesis])))[0]
             token = accept_or_redraw(p, *guesses[i], draw) if i < len(guesses) else draw(p)
-            hypothesis = hypothesis.extend(token, float(log_softmax(row)[token]), stopping)
+            hypothesis = hypothesis.extend(token, logprobs[token], stopping)
             children.append(hypothesis)
             if i == len(guesses) or token != guesses[i][0]:  # a rejected guess is never redrawn
                 break
@@ -74,8 +80,8 @@ def accept_or_redraw(p: Array, guess: int, q: Array | None, draw: Draw) -> int:
     keep = min(1.0, float(p[guess] / q[guess]))
     if draw(np.array([keep, 1 - keep])) == 0:
         return guess
-    uncovered = np.maximum(p - q, 0)  # all 0 only if p and q differ by no more than rounding
-    return draw(uncovered / uncovered.sum() if uncovered.any() else p)
+    residual = np.maximum(p - q, 0)  # all 0 only if p and q differ by no more than rounding
+    return draw(residual / residual.sum() if residual.any() else p)
 
 
 def draft_model(
@@ -109,3 +115,42 @@ def prompt_lookup(most: int, longest_match: int = 3) -> Propose:
         return iter(())
 
     return propose
+
+
+def build(request: Request, rng: np.random.Generator) -> Decoder:
+    def decoder(
+        step: Step, prompt: Tokens, stopping: Stopping, adjust: Adjust, choose: Choose
+    ) -> Iterator[Record]:
+        if not request.samples:
+            adjust = chain(adjust, lambda scores, hypotheses: top_k(scores, 1))
+        propose = prompt_lookup(request["prompt_lookup_num_tokens"])
+        if draft := request.models.get("draft"):
+            propose = draft_model(
+                draft.step, request["num_assistant_tokens"], adjust, draft.context
+            )
+        return speculate(step, prompt, stopping, choose, propose, adjust)
+
+    return decoder
+
+
+DRAFT = [
+    Setting("draft", None, ModelName(), "Let this smaller model guess ahead, to save time."),
+    Setting(
+        "num_assistant_tokens",
+        3,
+        Number(1, 100, whole=True),
+        "How many tokens the draft guesses at once. 3 by default.",
+    ),
+]
+LOOKUP = [
+    Setting(
+        "prompt_lookup_num_tokens",
+        0,
+        Number(0, 100, whole=True),
+        "Guess up to this many tokens ahead by copying from earlier in the text, to save time.",
+    )
+]
+METHODS = [
+    DecoderMethod(title="Speculative decoding", settings=settings, build=build, batches=False)
+    for settings in (DRAFT, LOOKUP)
+]

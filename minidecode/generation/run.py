@@ -2,125 +2,138 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.decoders.rerank import expected_utilities, overlap
-from minidecode.decoders.together import together
-from minidecode.generation.plan import Job, Plan
-from minidecode.generation.settings import Settings
-from minidecode.loading.text import before_stop, is_loose_byte, settled
-from minidecode.step import Step, Tokens
+from minidecode.decoders.hypothesis import Completion, Hypothesis, Record
+from minidecode.decoders.methods import RerankMethod, Settings
+from minidecode.generation.engine import Engine, Job
+from minidecode.generation.healing import Start
+from minidecode.generation.keywords import Loaded
+from minidecode.generation.plan import Plan
+from minidecode.generation.settings import parse, turned_on
+from minidecode.generation.texts import OutputText
+from minidecode.loading.codec import Codec
+from minidecode.step import Step
 
-if TYPE_CHECKING:
-    from minidecode.model import Model
 
-
-@dataclass(frozen=True)
-class Completion:
-    text: str  # the continuation alone, without EOS or a stop string
-    tokens: Tokens  # every token generated, a final EOS included
-    logprob: float  # the model's own total, before filters and length penalty
-    token_logprobs: tuple[float, ...]
-    finish_reason: str  # "eos", "stop", "length" or "context"
-    score: float  # what it was ranked by
-    notes: Mapping[str, float]  # what the decoder reports, such as an acceptance rate
+class Ranked(NamedTuple):
+    completion: Completion
+    parts: Mapping[str, float]  # if it was reranked, what its score is the sum of
 
 
 class Run:
     """One call of `generate`, checked and ready to go. Each record is passed to the `watchers`."""
 
     def __init__(
-        self, model: Model, step: Step, prompts: Sequence[Tokens], settings: Settings
+        self,
+        engine: Engine,
+        codec: Codec,
+        step: Step,
+        starts: Sequence[Start],
+        settings: Settings,
+        others: Mapping[str, Loaded],
     ) -> None:
-        self.model, self.step, self.prompts, self.settings = model, step, prompts, settings
-        self.plan = Plan(model, settings)
-        self.jobs = [job for i, prompt in enumerate(prompts) for job in self.plan.jobs(i, prompt)]
+        self.engine, self.codec, self.step = engine, codec, step
+        self.starts, self.settings, self.others = starts, settings, others
+        self.plan = Plan(engine, codec, settings, others)
+        self.jobs = [
+            job for i, start in enumerate(starts) for job in self.plan.jobs(i, start, step)
+        ]
+        self.rerank_method = next(iter(turned_on(settings, RerankMethod)), None)
+        self._rerank = self.rerank_method and self.rerank_method.build(self.plan.request)
         self.watchers: list[Callable[[Record], object]] = []
-        self._results: list[list[Completion]] = [[] for _ in prompts]
+        self.when_done: list[Callable[[], object]] = []
+        self.job: Job | None = None  # the one that gave the latest record
+        self._results: dict[Job, list[Completion]] = {}
         self.records = self._decode()
 
     def completions(self) -> list[Completion]:
         return [completion for completions in self.by_prompt for completion in completions]
 
-    @cached_property
+    @property
     def by_prompt(self) -> list[list[Completion]]:
         """The results of each prompt. Asking for them decodes whatever is left."""
+        wanted = self.settings["num_return_sequences"]
+        return [[each.completion for each in ranking[:wanted]] for ranking in self.rankings]
+
+    @cached_property
+    def rankings(self) -> list[list[Ranked]]:
+        """For each prompt, all that was decoded, with the results first."""
         for _ in self.records:
             pass
-        if not all(self._results):
+        if len(self._results) < len(self.jobs):
             raise ValueError("this run was cut short by an error: start another")
-        ranked = map(self._ranked, self.prompts, self._results)
-        return [results[: self.settings.num_return_sequences] for results in ranked]
+        results: list[list[Completion]] = [[] for _ in self.starts]
+        for job in self.jobs:
+            results[job.index] += self._results[job]
+        return list(map(self._ranked, self.starts, results))
 
     @property
     def streams(self) -> bool:
-        return self.settings.streams and len(self.prompts) == 1
+        """Whether there is one result, which nothing will replace once its tokens are picked."""
+        searches = self.plan.method.samples is False
+        return len(self.starts) == self.settings.count == 1 and not searches
+
+    @property
+    def most_prefixes(self) -> int:
+        """How many prefixes the decoders may give the step, in all."""
+        if budget := self.plan.method.budget:
+            return len(self.jobs) * budget(self.settings)
+        return sum(job.rows * job.length for job in self.jobs)
 
     def stream(self) -> Iterator[str]:
         """The text of the best result, each piece as soon as nothing can change it."""
-        shown = 0
+        text, shown = self._text(0), []
         for record in self.records if self.streams else ():
-            if record.live and not is_loose_byte(self.model.tokenizer, record.live[0].token):
-                text = settled(self._text(record.live[0]), self.settings.stop)
-                if len(text) > shown:
-                    yield text[shown:]
-                    shown = len(text)
-        if rest := self.completions()[0].text[shown:]:
-            yield rest
+            is_final = record.final and len(record.live) == 1 and not record.finished
+            if is_final and (piece := text.next_piece(record.live[0].tokens)):
+                shown.append(piece)
+                yield piece
+        whole, start = self.completions()[0].text, "".join(shown)
+        if not whole.startswith(start):
+            raise ValueError(f"{self.plan.title} took back tokens that it had recorded as final")
+        if whole != start:
+            yield whole.removeprefix(start)
+
+    def again(self, without: Sequence[str]) -> Run:
+        """Another run on the same prompts, with some of the settings back at their defaults."""
+        kept = {n: self.settings[n] for n in self.settings.changed if n not in without}
+        others = {name: other for name, other in self.others.items() if name in kept}
+        return Run(self.engine, self.codec, self.step, self.starts, parse(kept), others)
 
     def _decode(self) -> Iterator[Record]:
-        for wave in self._waves():
-            latest: dict[int, Record] = {}
-            for records in together(self.step, [j.decoder for j in wave], [j.prompt for j in wave]):
-                latest |= records
-                for record in records.values():
-                    for watch in self.watchers:
-                        watch(record)
-                    yield record
-            for job, record in zip(wave, latest.values()):
-                self._results[job.index] += [self._completion(h, record) for h in record.finished]
+        for job, record in self.engine.run(self.step, self.jobs):
+            self.job = job
+            if not record.live:
+                finished = record.finished[: job.results]
+                self._results[job] = [self._completion(job, h, record) for h in finished]
+            for watch in self.watchers:
+                watch(record)
+            self.plan.journal.clear()
+            yield record
+        for done in self.when_done:
+            done()
 
-    def _waves(self) -> Iterator[list[Job]]:
-        """Batches of jobs: large enough to share the work, and small enough to bound the memory."""
-        wave: list[Job] = []
-        load = 0.0
-        for job in self.jobs:
-            share = job.rows / self.model.rows_at_once(len(job.prompt) // job.rows, job.length)
-            # Speculation asks about more than its records announce, so it gains nothing in company.
-            if wave and (load + share > 1.001 or self.settings.speculates):
-                yield wave
-                wave, load = [], 0.0
-            wave.append(job)
-            load += share
-        yield wave
+    def _text(self, index: int) -> OutputText:
+        return OutputText(self.codec, self.starts[index], self.settings["stop"])
 
-    def _text(self, hypothesis: Hypothesis) -> str:
-        tokens = hypothesis.tokens[: -1 if hypothesis.finish_reason == "eos" else None]
-        return before_stop(self.model.decode_after(hypothesis.prompt, tokens), self.settings.stop)
-
-    def _completion(self, h: Hypothesis, record: Record) -> Completion:
+    def _completion(self, job: Job, h: Hypothesis, record: Record) -> Completion:
+        tokens, reason = h.tokens, str(h.finish_reason)
+        text = self._text(job.index).whole(tokens[:-1] if reason == "eos" else tokens)
         each = tuple(node.logprob - node.parent.logprob for node in h.path() if node.parent)
-        reason, notes = str(h.finish_reason), dict(record.notes)
-        return Completion(self._text(h), h.tokens, h.logprob, each, reason, h.score, notes)
+        healed = self.starts[job.index].healed
+        return Completion(
+            text, tokens, h.logprob, each, reason, h.score, dict(record.notes), healed
+        )
 
-    def _ranked(self, prompt: Tokens, results: list[Completion]) -> list[Completion]:
-        s = self.settings
-        if s.best_of:
-            reward = s.reward or (lambda c: c.logprob / len(c.tokens))
-            scores = [float(reward(c)) for c in results]
-        elif s.mbr:
-            scores = expected_utilities([c.text for c in results], s.utility or overlap)
-        elif s.mmi == "bidi":
-            backward = self.model.backward_logprobs(prompt, [c.tokens for c in results])
-            scores = [c.score + self.plan.mmi_weight * b for c, b in zip(results, backward)]
-        else:
-            return results
-        if any(map(math.isnan, scores)):
-            raise ValueError("the reward or utility gave NaN, so the results cannot be ranked")
-        rescored = [replace(c, score=float(score)) for c, score in zip(results, scores)]
-        return sorted(rescored, key=lambda c: -c.score)
+    def _ranked(self, start: Start, results: Sequence[Completion]) -> list[Ranked]:
+        if not self._rerank:
+            return [Ranked(result, {}) for result in results]
+        rescored = [
+            Ranked(replace(result, score=sum(parts.values())), parts)
+            for result, parts in zip(results, self._rerank(start.prefix, results))
+        ]
+        return sorted(rescored, key=lambda each: -each.completion.score)

@@ -65,7 +65,9 @@ def generate_each_way(
             tokens = [*added, *tokens]
         return tuple(tokens)
 
-    parts, own_step = (_rnn_step if isinstance(network, RNN) else _transformer_step)(network, use)
+    parts, own_step = (
+        _rnn_step(network, use) if isinstance(network, RNN) else _transformer_step(network, use)
+    )
     ways: dict[str, tuple[list[str], Callable[[], Any]]] = {
         "greedy": (["greedy", "score", *parts], lambda: use["greedy"](own_step, *task)),
         "greedy, from the weights alone": _whole_model(network, use, *task),

@@ -51,14 +51,3 @@ def _lead_in(tokenizer: Tokenizer, tokens: Tokens) -> Tokens:
 def is_loose_byte(tokenizer: Tokenizer, token: int) -> bool:
     """Whether it is a SentencePiece byte. A run of them turns into U+FFFD if any one is invalid."""
     return bool(re.fullmatch("<0x[0-9A-F]{2}>", tokenizer.id_to_token(token) or ""))
-
-
-def before_stop(text: str, stops: Sequence[str]) -> str:
-    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
-
-
-def settled(text: str, stops: Sequence[str]) -> str:
-    """The text, less any end that may yet become a stop string or a whole character."""
-    text = text.rstrip("\ufffd")
-    starts = (stop[:n] for stop in stops for n in range(1, len(stop)))
-    return text[: len(text) - max((len(s) for s in starts if text.endswith(s)), default=0)]

@@ -1,26 +1,19 @@
 """A frame for each token of a decoder that never looks back: greedy, sampling or speculation.
 
-A record holds only the model's logits and the token picked. Filters are pure and streams are
-seeded, so what happened in between can be worked out again.
+A record holds the model's logits and the token picked. The run's journal has what came in between.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
-from typing import cast
 
 import numpy as np
 
-from minidecode import filters
-from minidecode.decoders.adjustments import chain
 from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.decoders.sampling import random_streams
-from minidecode.generation.plan import named_filters
 from minidecode.generation.run import Run
 from minidecode.show.frames import Frame, Landing, Word, largest, on_host, probability
 from minidecode.show.labels import Labels
-from minidecode.step import Array, log_softmax, softmax
+from minidecode.step import Array, softmax
 
 LIKELIEST = 8
 
@@ -38,40 +31,35 @@ class Draws:
     """Call it with each record of a run, in order."""
 
     def __init__(self, run: Run, labels: Labels) -> None:
-        self.settings, self.labels = run.settings, labels
-        self.penalties = run.plan.penalties(run.plan.answers(run.prompts[0]))
-        self.stream = random_streams((cast(int, run.plan.seed), 0))
-        self.sequences = count()
-        self.progress: dict[Hypothesis, Progress] = {}
+        self.run, self.journal, self.labels = run, run.plan.journal, labels
+        self.journal.kept = True
+        self.progress: dict[int, Progress] = {}
 
     def __call__(self, record: Record) -> Iterator[Frame]:
+        assert self.run.job
+        speculates = "drafted" in record.notes
         for row, hypothesis in enumerate(record.children):
-            assert hypothesis.parent
-            progress = self.progress.pop(hypothesis.parent, None) or Progress(next(self.sequences))
+            sequence = self.run.job.first + hypothesis.sequence
+            progress = self.progress.setdefault(sequence, Progress(sequence))
             progress.tokens += 1
-            frame = self._frame(record.logits[row : row + 1], hypothesis, progress)
-            yield self._verdict(frame, record, row, progress) if self.settings.speculates else frame
+            frame = self._frame(record.logits[row], hypothesis, progress, not speculates)
+            yield self._verdict(frame, record, row, progress) if speculates else frame
             if hypothesis.finish_reason or hypothesis in record.live:
                 progress.notes = dict(record.notes)
-            self.progress[hypothesis] = progress
 
-    def _stages(self, logits: Array, parent: Hypothesis, progress: Progress) -> dict[str, Array]:
-        """The scores (1, V) as the model gave them, and then after each stage."""
-        s, stages = self.settings, {"model": logits}
-        if self.penalties:
-            logits = stages["penalties and bans"] = chain(*self.penalties)(logits, [parent])
-        for name, apply in named_filters(s).items():
-            logits = stages[name] = apply(logits)
-        if s.mirostat is not None:
-            mu = max(progress.notes.get("mu", 2 * s.mirostat), 0)
-            stages[f"mirostat at {mu:.1f} bits"] = filters.epsilon(log_softmax(logits), 2**-mu)
-        return stages
-
-    def _frame(self, logits: Array, hypothesis: Hypothesis, progress: Progress) -> Frame:
+    def _frame(
+        self, logits: Array, hypothesis: Hypothesis, progress: Progress, one_draw: bool
+    ) -> Frame:
+        """`one_draw` says that the token came from a single draw, if it was drawn at all."""
         assert hypothesis.parent
-        s, picked, label = self.settings, hypothesis.token, self.labels.token
-        stages = self._stages(logits, hypothesis.parent, progress)
-        scores = {name: on_host(stage[0]) for name, stage in stages.items()}
+        s, picked, label = self.run.settings, hypothesis.token, self.labels.token
+        stages = {"model": logits} | self.journal.scores.get(hypothesis.parent, {})
+        scores = {name: on_host(stage) for name, stage in stages.items()}
+        if one_draw and (drawn_from := self.journal.probs.get(progress.sequence)) is not None:
+            last = list(scores.values())[-1]
+            removed = (on_host(drawn_from) == 0) & (softmax(last) > 1e-30)
+            if removed.any():  # the decoder made a cut of its own, as Mirostat does
+                scores[self.run.plan.title.lower()] = np.where(removed, -np.inf, last)
         first, *later = scores.values()
         before, after = softmax(first), softmax([first, *later][-1])
 
@@ -96,8 +84,8 @@ class Draws:
         rows.append(["all others", *map(probability, rest), ""])
 
         landing = None
-        if s.samples and s.sampler == "inverse-cdf" and not s.speculates:
-            landing = self._landing(after, tokens, picked, self.stream(progress.sequence).random())
+        if one_draw and (uniform := self.journal.uniforms.get(progress.sequence)) is not None:
+            landing = self._landing(after, tokens, picked, uniform)
             notes.append(f"The uniform number {landing.uniform:.4f} landed on {label(picked)}")
         bits = abs(hypothesis.parent.logprob - hypothesis.logprob) / math.log(2)
         which = f"Sample {progress.sequence + 1}, token" if s.count > 1 else "Token"

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minidecode.decoders.hypothesis import Completion
 from minidecode.filters import Filter
-from minidecode.generation.run import Completion
-from minidecode.model import EncoderDecoder, Model, Prompt
+from minidecode.loading.codec import Prompt
+from minidecode.model import Model
+from minidecode.models.rnn.network import RNN
 from minidecode.show.frames import largest, on_host
 from minidecode.show.labels import Labels, Vocabulary
 from minidecode.step import Array, checked, softmax
@@ -72,9 +74,9 @@ def token_probabilities(outputs: Mapping[str, Completion], model: Vocabulary) ->
 
 def attention(model: Model, prompt: Prompt, output: Completion) -> Figure:
     """Where an RNN with attention looked in the prompt as it wrote each token of the output."""
-    if not isinstance(model, EncoderDecoder):
+    if not isinstance(model.network, RNN):
         raise ValueError(f"{model.name} is not an RNN: try the bundled model shakespeare")
-    prefix = model.prefix(prompt)
+    prefix = model.codec.prefix(prompt)
     weights = on_host(model.network.attention(prefix + output.tokens))[-len(output.tokens) :]
     source = model.network.source_of(prefix) + model.eos[:1]  # the encoder ends every source so
     rows, columns = (min(count, MOST_LABELS) for count in weights.shape)

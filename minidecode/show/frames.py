@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minidecode.decoders.beam import best_first
+from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show.labels import Labels, width
 from minidecode.step import Array, log_softmax

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Protocol
 
 from minidecode.decoders.hypothesis import Hypothesis
+from minidecode.loading.codec import Codec
 from minidecode.loading.text import is_loose_byte
 from minidecode.model import Model
 from minidecode.step import Tokens
@@ -48,7 +49,7 @@ def width(text: str) -> int:
 
 class Labels:
     def __init__(self, model: Vocabulary) -> None:
-        self.model = model
+        self.model = model.codec if isinstance(model, Model) else model
         self.token = cache(self._token)
 
     def tail(self, hypothesis: Hypothesis, most: int = 26) -> str:
@@ -59,17 +60,17 @@ class Labels:
         return last(text.rstrip(), most) or "(prompt)"
 
     def prompt(self, tokens: Tokens) -> str:
-        if isinstance(self.model, Model):  # a latent token has no text
+        if isinstance(self.model, Codec):  # a latent token has no text
             tokens = tuple(token for token in tokens if token < self.model.vocab_size)
         return readable(self.model.decode(tokens))
 
     def output(self, hypothesis: Hypothesis) -> str:
-        if isinstance(self.model, Model):
+        if isinstance(self.model, Codec):
             return readable(self.model.decode_after(hypothesis.prompt, hypothesis.tokens))
         return readable(self.model.decode(hypothesis.tokens))
 
     def _token(self, token: int) -> str:
-        if not isinstance(self.model, Model):
+        if not isinstance(self.model, Codec):
             return visible(self.model.decode([token]))
         text, spelling = self.model.piece(token), self.model.tokenizer.id_to_token(token) or ""
         if "\ufffd" in text:  # part of a character: show its bytes

@@ -10,7 +10,8 @@ from typing import Any
 
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.generation.run import Run
-from minidecode.model import Model, Prompt
+from minidecode.loading.codec import Prompt
+from minidecode.model import Model
 from minidecode.show import runs, saving, svg
 from minidecode.show.frames import Frame, answer_frame
 from minidecode.show.labels import Labels, Vocabulary, last, readable
@@ -69,10 +70,10 @@ class Replay:
     @classmethod
     def watching(cls, run: Run) -> Replay:
         """Follow a run that has not begun, while other code drives it. Then call `conclude`."""
-        s, labels = run.settings, Labels(run.model)
-        recording = cls(labels, runs.framer(run, labels), runs.title(s), runs.details(run))
-        require_room(s.exact_search or sum(job.rows * job.length for job in run.jobs))
-        recording.searches = runs.searches(s)
+        labels = Labels(run.codec)
+        recording = cls(labels, runs.framer(run, labels), run.plan.title, runs.details(run))
+        require_room(run.most_prefixes)
+        recording.searches = runs.searches(run)
         run.watchers.append(recording.add)
         return recording
 

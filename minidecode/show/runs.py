@@ -1,32 +1,32 @@
 """What to show of a `Run`, whichever decoder its settings chose."""
 
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import chain, count
 from typing import Any, TextIO
 
+from minidecode.decoders.blame import name_of
 from minidecode.decoders.hypothesis import Hypothesis, Record, answer
+from minidecode.decoders.methods import DecoderMethod, RerankMethod
 from minidecode.generation.run import Run
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import settings_of, turned_on
 from minidecode.show.draws import Draws
 from minidecode.show.frames import Frame, search_frame
 from minidecode.show.labels import Labels
 from minidecode.step import DeadEnd
 
 Framer = Callable[[Record], Iterable[Frame]]
-SEARCH_SETTINGS = ["num_beams", "length_penalty", "early_stopping", "num_beam_groups"]
-SEARCH_SETTINGS += ["diversity_penalty", "exact_search", "num_return_sequences"]
 
 
 def explain(run: Run, file: TextIO | None = None) -> None:
     """Print a table for each step, as the run goes. Nothing is kept, so there is no limit."""
-    frames = framer(run, Labels(run.model))
+    frames = framer(run, Labels(run.codec))
     run.watchers.append(lambda record: print(*frames(record), sep="\n", file=file, flush=True))
 
 
 def framer(run: Run, labels: Labels) -> Framer:
-    if len(run.prompts) != 1:
-        raise ValueError(f"a replay or an explanation shows one prompt, not {len(run.prompts)}")
-    return search_framer(labels) if searches(run.settings) else Draws(run, labels)
+    if len(run.starts) != 1:
+        raise ValueError(f"a replay or an explanation shows one prompt, not {len(run.starts)}")
+    return search_framer(labels) if searches(run) else Draws(run, labels)
 
 
 def search_framer(labels: Labels) -> Framer:
@@ -34,42 +34,30 @@ def search_framer(labels: Labels) -> Framer:
     return lambda record: [search_frame(next(steps), record, labels)]
 
 
-def searches(s: Settings) -> bool:
-    """Whether hypotheses compete, so that a tree says more than the running text."""
-    return s.num_beams > 1 or s.exact_search > 0 or s.sampler == "stochastic-beam"
-
-
-def title(s: Settings) -> str:
-    names = {
-        "Exact search": s.exact_search,
-        "Diverse beam search": s.num_beam_groups > 1,
-        "Beam search": s.num_beams > 1,
-        "Stochastic beam search": s.sampler == "stochastic-beam",
-        "Speculative decoding": s.speculates,
-        "Sampling": s.samples,
-    }
-    return next((name for name, chosen in names.items() if chosen), "Greedy decoding")
+def searches(run: Run) -> bool:
+    """Whether hypotheses may compete, so that a tree says more than the running text."""
+    return bool(run.plan.method.width or run.settings["decoder"])
 
 
 def details(run: Run) -> list[str]:
-    """The model, and the settings that were changed. A function has no short text to show."""
+    """The model, and the settings that were changed. A function or a model goes by its name."""
 
-    def describe(name: str, value: Any) -> str:
-        value = getattr(value, "name", value)
-        return name if callable(value) or name == "filters" else f"{name}={value!r}"
+    def describe(value: Any) -> str:
+        if isinstance(value, tuple) and all(map(callable, value)):
+            return ", ".join(map(name_of, value))
+        return name_of(value) if callable(value) else repr(getattr(value, "name", value))
 
-    changed = [describe(name, getattr(run.settings, name)) for name in run.settings.changed]
-    return [run.model.name, *changed]
+    changed = [f"{name}={describe(run.settings[name])}" for name in run.settings.changed]
+    return [run.codec.name, *changed]
 
 
 def greedy_rival(run: Run) -> Hypothesis | None:
     """What greedy decoding finds in place of a search, under the same limits and penalties."""
-    s = run.settings
-    if s.samples or not searches(s):
+    if run.settings.samples or not searches(run):
         return None
-    left_out = SEARCH_SETTINGS + ["mmi", "mmi_weight"] * (s.mmi == "bidi")
-    same = {name: getattr(s, name) for name in s.changed if name not in left_out}
+    methods = turned_on(run.settings, DecoderMethod), turned_on(run.settings, RerankMethod)
+    own = [setting.name for method in chain(*methods) for setting in settings_of(method)]
     try:
-        return answer(run.model.start(run.prompts[0], step=run.step, **same).records)[0]
+        return answer(run.again(without=[*own, "num_return_sequences"]).records)[0]
     except DeadEnd:  # a search can get round one
         return None

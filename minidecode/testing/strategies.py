@@ -3,15 +3,16 @@
 Let Hypothesis choose the inputs, and never the random numbers: it would hunt for unlucky draws.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from minidecode.filters import Filter
-from minidecode.generation.plan import named_filters
-from minidecode.generation.settings import Settings
+from minidecode.filters import Filter, top_k
+from minidecode.generation.settings import parse
+from minidecode.generation.stages import builtin_filters
 from minidecode.model import Model
 from minidecode.step import Array
 from minidecode.testing.toys import ToyModel, tiny_model
@@ -62,7 +63,9 @@ def filter_settings() -> st.SearchStrategy[dict[str, Any]]:
 
 def filters_of(settings: dict[str, Any]) -> list[Filter]:
     """The filters that `generate` would apply for these keywords, in order."""
-    return list(named_filters(Settings.parse(settings)).values())
+    parsed = parse(settings)
+    greedy = [partial(top_k, k=1)] if parsed.samples and parsed["temperature"] == 0 else []
+    return [*builtin_filters(parsed).values(), *parsed["filters"], *greedy]
 
 
 def toy_models(vocab_size: int | None = None) -> st.SearchStrategy[ToyModel]:

@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from checkpoints import edit_json, write_llama
 from click.testing import CliRunner
 
 from minidecode.cli.main import main
+from minidecode.cli.terminal import as_text
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def lines(result):
 def test_generate_prints_the_prompt_and_then_the_text(run, tiny):
     result = run("generate", "ab", "--top-p", "0.9", "--seed", "0")
     text = tiny.generate("ab", top_p=0.9, seed=0)[0].text
-    assert (result.stdout_bytes.decode(), result.stderr) == (f"ab{text}\n", "")
+    assert (result.stdout_bytes.decode(), result.stderr) == (as_text(f"ab{text}") + "\n", "")
 
 
 def test_json_has_the_fields_of_a_completion(run, tiny):
@@ -61,6 +63,89 @@ def test_score(run, tiny):
     piped = run("score", "bc", "--prompt", "-", "--json", stdin="a\n")
     assert lines(piped)[0]["logprob"] == expected.logprob
     assert f"perplexity {expected.perplexity:.2f}" in run("score", "bc", "--prompt", "a").stdout
+
+
+def test_score_says_how_it_read_a_long_text(run):
+    assert (
+        "3 windows of 8 tokens, with a stride of 4"
+        in run("score", "a" * 15, "--window", "8").stdout
+    )
+
+
+@pytest.mark.parametrize("more", [[], ["--num-beams", "2"], ["--model", "nowhere/\x1b[2J/x"]])
+def test_escape_codes_stay_text(run, tmp_path, more):
+    (tmp_path / "prompts").write_text("a\x1b]0;title\x07\x9bb", "utf-8")
+    flags = ["--prompts", str(tmp_path / "prompts"), "--logit-bias", "\x1b=99"]
+    printed = run("generate", *flags, *more).output
+    assert r"\x1b" in printed and not set(printed) & set("\x1b\x07\x9b")
+
+
+def test_a_chat_that_outgrows_the_context_drops_its_oldest_turns(run, tmp_path):
+    folder = write_llama(tmp_path, max_position_embeddings=40)
+    template = "{{ mark }}{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    flags = ["--model", str(folder), "--system", "S", "--choices", "ok", "--max-new-tokens", "5"]
+    flags += ["--chat-template-kwargs", '{"mark": "!"}']
+    result = run("chat", *flags, stdin="a message\n" * 6)
+    assert (result.exit_code, result.stdout) == (0, "ok\n" * 6)
+    assert result.stderr.count("2 oldest messages were dropped") == 4
+
+
+OWN = """
+from functools import partial
+from minidecode.decoders.beam import beam_search
+from minidecode.filters import logit_bias, top_k
+
+wide = partial(beam_search, width=3)
+
+def favour(scores, prompt, output):
+    return logit_bias(scores, {70: 3.0})
+
+def three(logits):
+    return top_k(logits, 3)
+
+def broken(scores, prompt, output):
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(OWN)
+    (tmp_path / "bad.py").write_text("def f(:")
+
+
+@pytest.mark.parametrize(
+    ("flags", "builtin"),
+    [
+        (["--adjust", "mine.py:favour"], ["--logit-bias", "70=3"]),
+        (["--filter", "mine.py:three"], ["--top-k", "3"]),
+        (["--decoder", "mine.py:wide"], ["--num-beams", "3"]),
+    ],
+)
+def test_own_methods_from_a_file(run, own, tmp_path, flags, builtin):
+    common = ["generate", "ab", "--seed", "0", "--max-new-tokens", "8"]
+    result = run(*common, *flags, "--html", "page.html")
+    assert result.exit_code == 0 and result.stdout == run(*common, *builtin).stdout
+    name = flags[1].removeprefix("mine.py:").replace("wide", "beam_search")
+    assert f"={name}</code>" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("mine.py", "FILE.py:NAME"),
+        ("other.py:f", "no file other.py"),
+        ("mine.py:nothing", "no function named nothing"),
+        ("mine.py:broken", "the adjustment broken, at line 15 of mine.py"),
+        ("mine.py:three", "the adjustment three"),
+        ("bad.py:f", "SyntaxError"),
+    ],
+)
+def test_a_faulty_file_of_methods_is_named(run, own, value, named):
+    result = run("generate", "a", "--adjust", value)
+    assert result.exit_code and named in result.stderr
 
 
 def test_compare(run, tiny):

@@ -39,7 +39,7 @@ few = settings(max_examples=40)
 def adjustments(draw):
     """Any filters, after a penalty that reads the history."""
     penalty = draw(st.sampled_from([0.0, 0.8]))
-    penalise = each_row(lambda row, h: filters.frequency_penalty(row, h.tokens, penalty))
+    penalise = each_row(lambda row, prompt, output: filters.frequency_penalty(row, output, penalty))
     return chain(penalise, filtered(*strategies.filters_of(draw(strategies.filter_settings()))))
 
 
@@ -216,9 +216,8 @@ def test_stochastic_beams_are_distinct_and_as_many_as_are_possible(toy, p, width
 def test_mirostat_is_exact(target):
     toy = ToyModel()
 
-    def cut(row, hypothesis):
+    def cut(row, prompt, tokens):
         """mu is a function of the path: its start, less the errors so far."""
-        tokens = hypothesis.tokens
         bits = [-log_softmax(toy([tokens[:i]]))[0, t] / math.log(2) for i, t in enumerate(tokens)]
         mu = 2 * target - 0.5 * sum(surprise - target for surprise in bits)
         return np.where((softmax(row) >= 2**-mu) | (row == row.max()), row, -np.inf)

@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minidecode.decoders.adjustments import constrain, filtered
-from minidecode.decoders.beam import beam_search, descending
+from minidecode.decoders.adjustments import each_row, filtered
+from minidecode.decoders.beam import beam_search
+from minidecode.decoders.candidates import descending
+from minidecode.decoders.constraints import constrain
 from minidecode.decoders.diverse import diverse_beam_search
 from minidecode.decoders.exact import exact_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.filters import logit_bias
+from minidecode.filters import logit_bias, temperature
 from minidecode.models.table import GARDEN_PATH, Table
 from minidecode.step import DeadEnd, log_softmax
 from minidecode.testing import ToyModel, sequence_distribution, strategies
@@ -179,7 +181,7 @@ def test_the_search_goes_on_if_an_adjustment_can_raise_a_total():
     """A bias of 1.5 on "x" lifts "b x x x ." from third place to first, once two have ended."""
     rows = {"": {".": 0.6, "x": 0.3, "b": 0.1}} | certain("b", 5)
     toy, stopping = Table(rows), Stopping(9, [0])
-    boost = filtered(partial(logit_bias, bias={toy.words.index("x"): 1.5}))
+    boost = each_row(lambda row, *_: logit_bias(row, {toy.words.index("x"): 1.5}))
     best = answer(beam_search(toy, (), stopping, 2, boost))[0]
     assert toy.decode(best.tokens) == "b x x x ."
     assert best.score == pytest.approx(math.log(0.1) + 4.5)
@@ -198,11 +200,11 @@ def test_a_beam_at_a_dead_end_is_dropped_and_nothing_is_renormalised():
 
 
 @settings(max_examples=50)
-@given(untied, st.integers(1, 3), st.integers(1, 3), penalties)
-def test_with_no_penalty_each_group_is_plain_beam_search(toy, width, groups, length_penalty):
+@given(untied, st.integers(1, 3), penalties)
+def test_one_group_is_plain_beam_search(toy, width, length_penalty):
     plain = outputs(beam_search(toy, (), FOUR, width, length_penalty=length_penalty))
-    search = diverse_beam_search(toy, (), FOUR, width, groups, 0, length_penalty=length_penalty)
-    assert outputs(search) == [tokens for tokens in plain for _ in range(groups)]
+    search = diverse_beam_search(toy, (), FOUR, width, 1, 1.0, length_penalty=length_penalty)
+    assert outputs(search) == plain
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -265,3 +267,31 @@ def test_descending_is_a_stable_argsort_without_the_forbidden(size):
     values[1::3] = -np.inf
     expected = [i for i in np.argsort(-values, kind="stable") if values[i] > -np.inf]
     assert np.concatenate(list(descending(values, 2))).tolist() == expected
+
+
+@pytest.mark.parametrize("no_change", [partial(temperature, t=1.0), lambda logits: logits - 50])
+@pytest.mark.parametrize("search", [partial(beam_search, width=2), partial(exact_search, budget=9)])
+def test_a_filter_that_only_shifts_the_logits_changes_no_search(search, no_change):
+    stopping = Stopping(5, GARDEN_PATH.eos)
+    best = answer(search(GARDEN_PATH, (), stopping, adjust=filtered(no_change)))[0]
+    assert GARDEN_PATH.decode(best.tokens) == "a dog ."
+    assert best.score == pytest.approx(math.log(0.49 * 0.9))
+
+
+@pytest.mark.parametrize(
+    ("search", "named"),
+    [
+        (lambda: greedy(ToyModel(), (), Stopping(0)), "max_new_tokens"),
+        (lambda: greedy(ToyModel(), (), Stopping(1.5)), "max_new_tokens"),
+        (lambda: greedy(ToyModel(), (1, 2), Stopping(5, context=2)), "no room"),
+        (lambda: beam_search(ToyModel(), (), FOUR, width=0), "width"),
+        (lambda: beam_search(ToyModel(), (), FOUR, 2, early_stopping="no"), "early_stopping"),
+        (lambda: diverse_beam_search(ToyModel(), (), FOUR, 1, 0, 1.0), "groups"),
+        (lambda: diverse_beam_search(ToyModel(), (), FOUR, 1, 4, 0), "diversity_penalty"),
+        (lambda: exact_search(ToyModel(), (), FOUR, budget=0), "budget"),
+        (lambda: exact_search(ToyModel(), (), FOUR, 5, count=0), "count"),
+    ],
+)
+def test_arguments_that_make_no_sense_are_named(search, named):
+    with pytest.raises(ValueError, match=named):
+        answer(search())

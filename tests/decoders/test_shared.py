@@ -1,6 +1,7 @@
 """What holds for every decoder: records, constraints, contrast and batching. Then reranking."""
 
 import math
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -9,18 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minidecode import filters
-from minidecode.decoders.adjustments import constrain, contrast, filtered, one_of
+from minidecode.decoders.adjustments import each_row, filtered
 from minidecode.decoders.beam import beam_search
+from minidecode.decoders.choices import towards
+from minidecode.decoders.constraints import constrain
+from minidecode.decoders.contrastive import contrast
 from minidecode.decoders.diverse import diverse_beam_search
 from minidecode.decoders.exact import exact_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.gumbel import seeded_gumbel, stochastic_beam_search
 from minidecode.decoders.hypothesis import Hypothesis, Stopping, answer, unchanged
 from minidecode.decoders.mirostat import mirostat
-from minidecode.decoders.rerank import expected_utilities, overlap, token_logprobs
+from minidecode.decoders.rerank import expected_utilities, overlap
 from minidecode.decoders.sampling import sample, seeded
+from minidecode.decoders.scoring import token_logprobs
 from minidecode.decoders.speculative import draft_model, prompt_lookup, speculate
-from minidecode.decoders.together import together
+from minidecode.fast.batching import together
 from minidecode.step import log_softmax, softmax
 from minidecode.testing import ToyModel, sequence_distribution, strategies
 
@@ -83,6 +88,37 @@ def test_logits_that_are_no_distribution_are_an_error(name, row, cause):
         answer(decode(name, lambda prefixes: np.array([row] * len(prefixes))))
 
 
+def scribble(scores, *_):
+    changed = scores - np.arange(4)
+    scores[...] = 0
+    return changed
+
+
+def scribble_on_the_batch(logits, hypotheses):
+    logits -= np.arange(4)
+    return logits
+
+
+@every_decoder
+@pytest.mark.parametrize("adjust", [filtered(scribble), each_row(scribble), scribble_on_the_batch])
+def test_writing_to_the_scores_cannot_corrupt_the_logprob(name, adjust):
+    truth = sequence_distribution(ToyModel(), PROMPT, FOUR)
+    for h in answer(decode(name, ToyModel(), adjust)):
+        assert h.logprob == pytest.approx(math.log(truth[h.tokens]))
+
+
+@every_decoder
+def test_every_decoder_gives_an_adjustment_the_same_scores(name):
+    toy, seen = ToyModel(), []
+
+    def look(logits, hypotheses):
+        seen.extend(zip(logits, hypotheses))
+        return logits
+
+    answer(decode(name, toy, look))
+    assert seen and all(np.array_equal(row, toy([h.prefix])[0]) for row, h in seen)
+
+
 # Constraints
 
 
@@ -102,7 +138,12 @@ def test_the_output_obeys_a_function_of_the_prefix(name, seed, rule):
 @given(seeds, st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=4))
 def test_the_output_is_one_of_the_answers(name, seed, choices):
     answers = {(*choice, 0) for choice in choices}
-    found = {h.tokens for h in answer(decode(name, ToyModel(seed=seed), one_of(answers)))}
+    found = {
+        h.tokens
+        for h in answer(
+            decode(name, ToyModel(seed=seed), towards(dict.fromkeys(answers, -1.0), True))
+        )
+    }
     assert found and found <= answers
 
 
@@ -157,9 +198,9 @@ def run_together(names, step, prompts):
 @given(seeds, st.lists(st.sampled_from(list(DECODERS)), min_size=1, max_size=4))
 def test_decoders_give_the_same_records_together_as_alone(seed, names):
     toy, prompts = ToyModel(seed=seed), [PROMPT, (2,), PROMPT, (3, 3)][: len(names)]
-    rounds = run_together(names, toy, prompts)
+    records = run_together(names, toy, prompts)
     for i, (name, prompt) in enumerate(zip(names, prompts)):
-        shared = [records[i] for records in rounds if i in records]
+        shared = [record for number, record in records if number == i]
         for ours, alone in zip(shared, decode(name, toy, prompt=prompt), strict=True):
             assert np.array_equal(ours.logits, alone.logits)
             assert [h.tokens for h in ours.finished] == [h.tokens for h in alone.finished]
@@ -172,8 +213,9 @@ def test_together_the_model_is_called_once_a_round():
         calls.append(prefixes)
         return ToyModel()(prefixes)
 
-    rounds = run_together(["greedy", "beam", "sample", "diverse"], step, [PROMPT] * 4)
-    assert len(calls) == len(rounds) and calls[0] == [PROMPT]
+    records = run_together(["greedy", "beam", "sample", "diverse"], step, [PROMPT] * 4)
+    rounds = max(Counter(number for number, _ in records).values())
+    assert len(calls) == rounds and calls[0] == [PROMPT]
 
 
 # Reranking
@@ -188,8 +230,14 @@ def test_a_utility_is_given_the_candidate_first():
     assert expected_utilities(["a", "ab", "ab", "b"], str.startswith) == [0.25, 0.75, 0.75, 0.25]
 
 
-def test_overlap_counts_words_and_pairs_as_often_as_they_come():
-    assert overlap("the the cat", "The cat") == 2 * 3 / (5 + 3)
+def test_minimum_bayes_risk_needs_no_spaces():
+    samples = ["再见", "我今天很高兴", "我今天非常高兴", "我今天真高兴"]
+    utilities = expected_utilities(samples, overlap)
+    assert utilities[0] < min(utilities[1:])
+
+
+def test_overlap_counts_runs_of_characters_as_often_as_they_come():
+    assert overlap("aab", "Ab") == 2 * 3 / (6 + 3)
     assert (overlap("", ""), overlap("a", ""), overlap("a", "b")) == (1, 0, 0)
 
 

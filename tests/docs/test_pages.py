@@ -47,7 +47,7 @@ def test_links(page):
 
 
 def test_every_setting_is_documented():
-    from minidecode.generation.settings import Settings
+    from minidecode.generation.settings import SETTINGS
 
     manual = (ROOT / "docs" / "decoding.md").read_text("utf-8")
-    assert [setting for setting in Settings.__annotations__ if f"`{setting}" not in manual] == []
+    assert [setting for setting in SETTINGS if not re.search(f"`{setting}[`=]", manual)] == []

@@ -119,12 +119,12 @@ def test_graphs_outlive_a_call(both):
     gc.disable()  # they must come back when the call ends, not when the collector next runs
     try:
         gpu.generate("ab", 5)
-        [storage] = gpu._idle
+        [storage] = gpu.engine.idle_storage
         graphs = dict(storage.graphs)
         gpu.generate("cd", 5)
     finally:
         gc.enable()
-    assert gpu._idle == [storage] and storage.graphs == graphs != {}
+    assert gpu.engine.idle_storage == [storage] and storage.graphs == graphs != {}
 
 
 def test_padding_repeats_the_last_row_and_keeps_every_mark():

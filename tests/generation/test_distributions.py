@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from minidecode import filters
-from minidecode.decoders.adjustments import contrast, each_row, one_of
+from minidecode.decoders.adjustments import each_row
+from minidecode.decoders.contrastive import contrast
 from minidecode.decoders.mirostat import mirostat
 from minidecode.testing import (
     Mismatch,
@@ -84,14 +85,14 @@ def test_mirostat_follows_its_enumeration():
 
 @pytest.mark.parametrize("name", ["inverse CDF", "draft"])
 def test_penalties_come_before_the_filters(name):
-    def penalise(row, h):
-        row = filters.repetition_penalty(filters.logit_bias(row, {2: 1.0}), h.prefix, 1.5)
-        row = filters.presence_penalty(filters.frequency_penalty(row, h.tokens, 0.7), h.tokens, 0.6)
-        return filters.min_length(row, h.tokens, 1, MODEL.eos)
+    def penalise(row, prompt, output):
+        row = filters.repetition_penalty(filters.logit_bias(row, {2: 1.0}), prompt + output, 1.5)
+        row = filters.presence_penalty(filters.frequency_penalty(row, output, 0.7), output, 0.6)
+        return filters.min_length(row, output, 1, MODEL.eos)
 
     settings = {"repetition_penalty": 1.5, "frequency_penalty": 0.7, "presence_penalty": 0.6}
     settings |= {"logit_bias": {2: 1.0}, "min_new_tokens": 1, "temperature": 1.5, "top_p": 0.85}
-    check(truth(*WARM_NUCLEUS, adjust=each_row(penalise)), **settings, **RANDOM[name])
+    check(truth(*WARM_NUCLEUS, adjust=each_row(penalise, raw=True)), **settings, **RANDOM[name])
 
 
 def test_contrastive_sampling():
@@ -99,8 +100,26 @@ def test_contrastive_sampling():
     check(truth(adjust=adjust), amateur=SMALLER, plausibility=0.2)
 
 
-def test_sampling_among_choices():
-    check(truth(adjust=one_of([(1, 0), (1, 2, 0), (3, 0)])), choices=["w1", "w1 w2", "w3"])
+@pytest.mark.parametrize("name", ["inverse CDF", "gumbel", "draft"])
+@pytest.mark.parametrize("t", [1.0, 3.0])
+def test_choices_are_drawn_in_proportion_to_their_whole_probability(name, t):
+    weights = {tokens: truth()[tokens] ** (1 / t) for tokens in [(1, 0), (1, 2, 0), (3, 0)]}
+    expected = {tokens: weight / sum(weights.values()) for tokens, weight in weights.items()}
+    check(expected, choices=["w1", "w1 w2", "w3"], temperature=t, **RANDOM[name])
+
+
+def test_a_random_adjustment_has_its_own_chance_in_each_sample():
+    def sometimes_ban(scores, prompt, output, rng):
+        return filters.ban(scores, [1, 2]) if rng.random() < 0.5 else scores
+
+    plain, banned = truth(length=1), truth(partial(filters.ban, tokens=[1, 2]), length=1)
+    mixture = {tokens: (p + banned.get(tokens, 0)) / 2 for tokens, p in plain.items()}
+
+    def draw(rng, n):
+        tokens = generate(rng, 2 * n, length=1, adjust=[sometimes_ban])
+        return list(zip(tokens[::2], tokens[1::2]))
+
+    assert_independent(draw, mixture, mixture, draws=DRAWS)
 
 
 def test_stochastic_beam_search_samples_without_replacement():

@@ -107,7 +107,7 @@ def test_results_come_in_prompt_order_whatever_the_batching(tiny, monkeypatch):
     seven = draw(7)
     assert len(set(seven)) == 14
     assert draw(2) == seven[:2] + seven[7:9]
-    monkeypatch.setattr(tiny, "rows_at_once", lambda *_: 3)
+    monkeypatch.setattr(tiny.engine, "rows_at_once", lambda *_: 3)
     assert draw(7) == seven
 
 
@@ -123,19 +123,22 @@ def test_logprob_is_the_models_own(tiny, settings):
     assert score.perplexity == pytest.approx(math.exp(-score.logprob / len(result.tokens)))
 
 
-def test_scoring_in_pieces_equals_scoring_each_token(tiny):
-    text = "pack my box with five dozen jugs " * 40
-    score, tokens = tiny.score(text), (0, *tiny.encode(text))
-    for i in (0, 511, 512, 513, len(text) - 1):
-        [logprobs] = minidecode.step.log_softmax(tiny.step(False)([tokens[: i + 1]]))
-        assert score.token_logprobs[i] == pytest.approx(logprobs[tokens[i + 1]], abs=1e-4)
-
-
 def test_scored_text_gains_no_space_after_a_prompt(sentencepiece):
     for text in ("b", " b"):
         tokens = sentencepiece.score(text, "a").tokens
         assert sentencepiece.encode("a") + tokens == sentencepiece.encode("a" + text)
     assert sentencepiece.score("b").tokens == sentencepiece.encode("b")[1:]
+
+
+def test_a_bias_on_a_word_keeps_its_leading_space_or_its_lack_of_one(sentencepiece):
+    for text, piece in [(" a", "▁a"), ("a", "a")]:
+        [result] = sentencepiece.generate("b", 1, logit_bias={text: 99})
+        assert result.tokens == (sentencepiece.tokenizer.token_to_id(piece),)
+
+
+def test_healing_with_a_sentencepiece_tokenizer(sentencepiece):
+    [result] = sentencepiece.generate("a ", 1, logit_bias={" b": 9, "b": 99})
+    assert (result.text, result.tokens) == ("b", sentencepiece.encode("a b")[-1:])
 
 
 def test_the_context_is_never_overrun(tmp_path):
@@ -145,8 +148,6 @@ def test_the_context_is_never_overrun(tmp_path):
         assert (len(result.tokens), result.finish_reason) == (3, "context")
     with pytest.raises(ValueError, match="context of 8"):
         model.generate("a" * 8)
-    with pytest.raises(ValueError, match="context holds 8"):
-        model.score("a" * 9)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,12 @@ def test_the_context_is_never_overrun(tmp_path):
 @pytest.mark.parametrize("base", [{}, {"do_sample": False}, {"num_beams": 2}])
 def test_neutral_settings_change_nothing(tiny, base, settings):
     assert tiny.generate("a", 5, **base, **settings) == tiny.generate("a", 5, **base)
+
+
+def test_a_stop_string_is_found_late_in_a_long_output(tiny):
+    text = "é🙂 ab" * 30 + "THE END"
+    result, _ = scripted(tiny, "a", tiny.encode(text + " and more"), stop=["E END", "🙂🙂"])
+    assert (result.text, result.tokens) == (text[:-5], tiny.encode(text))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +186,7 @@ def test_neutral_settings_change_nothing(tiny, base, settings):
         ({"num_return_sequences": 3, "num_beams": 2}, "only 2"),
         ({"min_new_tokens": 9, "max_new_tokens": 5}, "min_new_tokens"),
         ({"num_beams": 4, "num_beam_groups": 3}, "multiple"),
+        ({"num_beams": 4, "num_beam_groups": 4, "diversity_penalty": 0}, "above 0"),
         ({"mirostat": 3, "prompt_lookup_num_tokens": 3}, "together"),
         ({"logit_bias": {999: 1}}, "ids must be"),
         ({"logit_bias": {"ab": 1}}, "single tokens"),
@@ -237,8 +245,8 @@ def test_filters_apply_in_the_order_given(tiny):
 
 def test_chat_has_one_bos_and_typed_control_tokens_stay_text(sentencepiece):
     plain, typed = ([{"role": "user", "content": text}] for text in ("a b", "a</s> b<s>"))
-    assert sentencepiece.encode_chat(plain) == (0, 3, 8, 1)
-    tokens = sentencepiece.encode_chat(typed)
+    assert sentencepiece.codec.encode_chat(plain) == (0, 3, 8, 1)
+    tokens = sentencepiece.codec.encode_chat(typed)
     assert [token for token in tokens if token < 2] == [0, 1]
     assert sentencepiece.decode(tokens) == "<s>a</s> b<s></s>"
 
@@ -253,7 +261,7 @@ def test_chat_computes_only_new_tokens(from_hub):
         {"role": "user", "content": "<|im_end|>?"},
     ]
     assert "".join(model.chat(messages, max_new_tokens=1, num_beams=2))
-    assert model.chat_step.computed == len(prompt := model.encode_chat(messages))
+    assert model._chat_steps[0].computed == len(prompt := model.codec.encode_chat(messages))
     assert prompt.count(2) == 4 and model.encode("<|im_end|>") == (2,)
 
 
@@ -293,7 +301,9 @@ def test_bidi_adds_the_score_of_the_last_turn_given_the_reply():
     for reply in model.generate(
         "Hi.\nWho won?", num_beams=4, num_return_sequences=4, mmi="bidi", mmi_weight=2
     ):
-        backward = model.score("Who won?", (model.reverse_token, *reply.tokens[:-1])).logprob
+        backward = model.score(
+            "Who won?", (model.network.reverse_token, *reply.tokens[:-1])
+        ).logprob
         assert reply.score == pytest.approx(reply.logprob + 2 * backward, abs=1e-3)
 
 
@@ -303,7 +313,7 @@ def test_templates_as_older_checkpoints_store_them(folder, named):
     stored = [{"name": "default", "template": template}] if named else template
     edit_json(folder / "tokenizer_config.json", chat_template=stored)
     edit_json(folder / "special_tokens_map.json", bos_token="<s>")
-    assert minidecode.load(folder).template.render([{"content": "hi"}]) == "<s>hi"
+    assert minidecode.load(folder).codec.template.render([{"content": "hi"}]) == "<s>hi"
 
 
 @pytest.mark.parametrize("template", [["x"], "{{ 1 / 0 }}", "{% if", "{{ raise_exception('no') }}"])

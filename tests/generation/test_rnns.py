@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from minidecode.loading.checkpoint import Checkpoint
-from minidecode.model import EncoderDecoder
+from minidecode.model import Model
 from minidecode.models.rnn.common import BOM, EOM, Config
 from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.testing import (
@@ -27,7 +27,7 @@ def random_rnn(architecture, seed=0):
     rng, shapes = np.random.default_rng(seed), ARCHITECTURES[architecture].shapes(config)
     weights = {name: rng.normal(0, 0.7, shape).astype(np.float32) for name, shape in shapes.items()}
     network, tokenizer = RNN(config, weights), tiny_model(SIZE).tokenizer
-    return EncoderDecoder(Checkpoint(f"rnn-{seed}", network, tokenizer, (BOM,), (EOM,)))
+    return Model(Checkpoint(f"rnn-{seed}", network, tokenizer, (BOM,), (EOM,)))
 
 
 def truth(model, length, prompt=PROMPT):
@@ -96,7 +96,7 @@ def test_samples_follow_the_rnn():
 
 def test_each_sample_draws_its_own_latent():
     model = random_rnn("latent")
-    prompts = [model.with_latent(PROMPT, seed) for seed in range(1000)]
+    prompts = [model.codec.with_latent(PROMPT, [seed]) for seed in range(1000)]
     each = [truth(model, 1, prompt) for prompt in prompts]
     mixture = {tokens: np.mean([probs[tokens] for probs in each]) for tokens in each[0]}
 

@@ -34,7 +34,7 @@ BODIES = [
 def template_of(folder, source):
     config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": "<s>", "eos_token": "</s>"}
     edit_json(folder / "tokenizer_config.json", chat_template=source, **config)
-    return minidecode.load(folder).template
+    return minidecode.load(folder).codec.template
 
 
 def assert_as_in_transformers(template, folder):

@@ -56,9 +56,9 @@ def test_listed_tokens_get_the_ids_and_roles_that_transformers_gives(folder, fil
     assert (
         model.encode(TEXT) == tuple(oracle.encode(TEXT)) != tuple(byte_tokenizer().encode(TEXT).ids)
     )
-    assert model.template.special_tokens == oracle.special_tokens_map
+    assert model.codec.template.special_tokens == oracle.special_tokens_map
     controls = {t.content: i for i, t in oracle.added_tokens_decoder.items() if t.special}
-    assert model.template.control_tokens == controls
+    assert model.codec.template.control_tokens == controls
 
 
 @pytest.mark.parametrize("kind", ["GPT2Tokenizer", "Qwen2Tokenizer", "LlamaTokenizerFast"])
@@ -68,7 +68,7 @@ def test_a_tokenizer_class_has_default_special_tokens(folder, kind):
     tokenizer.save(str(folder / "tokenizer.json"))
     edit_json(folder / CONFIG, tokenizer_class=kind)
     expected = getattr(transformers, kind).from_pretrained(folder).special_tokens_map
-    assert minidecode.load(folder).template.special_tokens == expected
+    assert minidecode.load(folder).codec.template.special_tokens == expected
 
 
 @pytest.mark.parametrize(

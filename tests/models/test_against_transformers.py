@@ -158,6 +158,22 @@ def test_real_checkpoints(from_hub, name):
     )
 
 
+@pytest.mark.parametrize(("window", "stride"), [(None, None), (50, 49), (128, 7)])
+def test_a_long_text_is_scored_as_in_transformers_own_windows(tmp_path, window, stride):
+    model, reference = minidecode.load(save_random(tmp_path)), oracle(tmp_path)
+    text = tuple(np.random.default_rng(0).integers(24, size=400).tolist())
+    score, ids = model.score(text, window=window, stride=stride), torch.tensor([(0, *text)])
+    total, done = 0.0, 1
+    for start in range(0, ids.shape[1], score.stride):
+        inputs = ids[:, start : start + score.window]
+        labels = inputs.clone()
+        labels[:, : done - start] = -100
+        if new := start + inputs.shape[1] - done:
+            total -= reference(inputs, labels=labels).loss.item() * new
+            done += new
+    assert score.logprob == pytest.approx(total, abs=1e-2)
+
+
 def test_gpt2_on_repeated_text_has_the_same_log_probabilities(from_hub):
     """Here float32 shifts whole rows of logits by over 1e-3, in transformers too."""
     model, reference = from_hub("openai-community/gpt2"), oracle("openai-community/gpt2")
@@ -175,5 +191,5 @@ def test_the_chat_prompt(from_hub, system):
     messages = system + [{"role": role, "content": content} for role, content in turns]
     tokenizer = transformers.AutoTokenizer.from_pretrained(CHAT_MODEL)
     text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    assert model.template.render(messages) == text
-    assert model.encode_chat(messages) == model.encode(text)
+    assert model.codec.template.render(messages) == text
+    assert model.codec.encode_chat(messages) == model.encode(text)

@@ -70,7 +70,8 @@ def test_every_decoder_is_shown_and_is_not_disturbed(settings):
     show.explain(run, tables)
     results = run.completions()
     assert results == MODEL.generate(PROMPT, **settings)
-    assert replay.costs[-1][0] == run.step.computed
+    # Scoring the choices that lost is two tokens' work, which the decoder never sees.
+    assert replay.costs[-1][0] == run.step.computed - 2 * ("choices" in settings)
 
     replay.conclude(run)
     assert drawn(replay.svg(), "winner") == [Labels(MODEL).token(t) for t in results[0].tokens]

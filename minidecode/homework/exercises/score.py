@@ -1,7 +1,7 @@
 import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
-from minidecode.decoders.rerank import token_logprobs
+from minidecode.decoders.scoring import token_logprobs
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake, Symptom
 from minidecode.homework.inputs import (
     REAL_OFFSETS,

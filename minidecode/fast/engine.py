@@ -1,0 +1,58 @@
+"""The engine that `load` uses: the plain one, with everything in this package put in its place."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from minidecode.decoders.hypothesis import Record
+from minidecode.decoders.sampling import Choose
+from minidecode.fast import cuda, shortlist
+from minidecode.fast.batching import together, waves
+from minidecode.fast.products import FastLinear, with_linear_layers
+from minidecode.fast.rnn import Memo
+from minidecode.fast.storage import Storage
+from minidecode.fast.trie import TrieCache
+from minidecode.filters import Filter
+from minidecode.generation.engine import Engine, Job
+from minidecode.models.rnn.network import RNN
+from minidecode.models.transformer import Transformer
+from minidecode.step import Step
+
+
+class FastEngine(Engine):
+    def __init__(self, network: Transformer | RNN, device: str = "cpu") -> None:
+        linear = cuda.CublasLinear if device == "cuda" else FastLinear
+        super().__init__(with_linear_layers(network, linear), device)
+        self.idle_storage: list[Storage] = []  # on a GPU, the graphs pass from one call to the next
+
+    def step(self, cache: bool = True) -> Step:
+        if not cache:
+            return super().step(cache)
+        if isinstance(self.network, RNN):
+            return Memo(self.network)
+        if self.device == "cuda":
+            return cuda.graph_cache(self.network, self.idle_storage)
+        return TrieCache(Storage(self.network))
+
+    def run(self, step: Step, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record]]:
+        for wave in waves(jobs, self.rows_at_once):
+            decoders, prompts = [job.decoder for job in wave], [job.prompt for job in wave]
+            for number, record in together(step, decoders, prompts):
+                yield wave[number], record
+
+    def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
+        """More would cost memory and gain little."""
+        network = self.network
+        if isinstance(network, RNN):
+            return 512
+        slot_bytes = 8 * network.depth * network.kv_heads * network.head_dim
+        # A GPU attends without tiles, so there the time grows with rows * tokens.
+        rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**30 // slot_bytes)
+        return max(1, min(rows, tokens // (prompt_length + new_tokens)))
+
+    def quick_filter(self, function: Filter, cuts_the_tail: bool) -> Filter:
+        if self.device == "cuda":  # a GPU is quickest on the whole batch
+            return function
+        return partial(shortlist.shortlisted if cuts_the_tail else shortlist.in_chunks, function)
+
+    def quick_choose(self, choose: Choose) -> Choose:
+        return choose if self.device == "cuda" else partial(shortlist.among_the_possible, choose)

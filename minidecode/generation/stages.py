@@ -1,0 +1,116 @@
+"""The adjustments that some settings ask for, by name and in the order that they apply."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from minidecode import filters
+from minidecode.decoders import choices
+from minidecode.decoders.adjustments import (
+    chain,
+    each_row,
+    on_logprobs,
+    one_filter,
+    renormalised,
+)
+from minidecode.decoders.blame import name_of
+from minidecode.decoders.chance import Chance
+from minidecode.decoders.constraints import starting_with
+from minidecode.decoders.hypothesis import Adjust
+from minidecode.decoders.methods import AdjustMethod, Request, Settings
+from minidecode.generation.engine import Engine
+from minidecode.generation.settings import decoder_of, turned_on
+from minidecode.loading.codec import Codec
+from minidecode.settings import FilterMethod, PenaltyMethod
+from minidecode.step import Array, Step, Tokens
+
+Stage = tuple[str, Adjust]
+
+
+def builtin_filters(settings: Settings, engine: Engine | None = None) -> dict[str, filters.Filter]:
+    """The filters that are on. A temperature of 0 is not among them, since it picks the token."""
+
+    def bind(method: FilterMethod) -> filters.Filter:
+        def function(logits: Array) -> Array:
+            return method.function(logits, settings[method.setting.name])
+
+        return engine.quick_filter(function, method.cuts_the_tail) if engine else function
+
+    named = {method.setting.name: bind(method) for method in turned_on(settings, FilterMethod)}
+    if settings["temperature"] == 0:
+        del named["temperature"]
+    return named
+
+
+class Stages:
+    """penalties and constraints -> the user's adjustments -> filters -> the user's filters"""
+
+    def __init__(self, request: Request, engine: Engine, codec: Codec) -> None:
+        self.request, self.codec = request, codec
+        self.filters = builtin_filters(request, engine)
+        self.picks = request.samples and request["temperature"] == 0
+        self.penalties: list[Stage] = [
+            (method.setting.name, each_row(partial(self._penalise, method), raw=True))
+            for method in turned_on(request, PenaltyMethod)
+        ]
+        if decoder_of(request).samples is False and "repetition_penalty" in request.changed:
+            # This penalty depends on the sign of a score. In a search, transformers applies it to
+            # log-probabilities, and so must we if the beams are to be the same.
+            self.penalties = [("penalties", on_logprobs(_chained(self.penalties)))]
+        self.penalties += [(m.name, m.build(request)) for m in turned_on(request, AdjustMethod)]
+
+    def for_free_text(self, first_tokens: Tokens, chance: Chance) -> list[Stage]:
+        """`first_tokens` are those that token healing allows, if the prompt was healed."""
+        healing = [("token healing", starting_with(first_tokens))] if first_tokens else []
+        builtin = [(name, _of_logits(function)) for name, function in self.filters.items()]
+        return healing + self._adjustments(chance) + self._filters(builtin, chance)
+
+    def for_choices(self, steer: Adjust, chance: Chance) -> list[Stage]:
+        """`steer` comes from `to_answers`, which has applied the other stages already."""
+        return [("choices", steer), *self._filters([], chance)]
+
+    def to_answers(
+        self, step: Step, prompt: Tokens, answers: Sequence[Tokens], chance: Chance
+    ) -> Adjust:
+        """Score the whole answers, filter that distribution, and steer the decoder by it."""
+        request, adjustments = self.request, self._adjustments(chance)
+        wants_one = not (request.samples or request["decoder"] or decoder_of(request).width)
+        only_the_best = wants_one and not adjustments
+        logprobs = choices.answer_logprobs(
+            step, prompt, answers, request.eos, _chained(adjustments), only_the_best
+        )
+        scores = np.array([list(logprobs.values())])
+        for function in self.filters.values():
+            scores = function(scores)
+        logprobs = dict(zip(logprobs, scores[0].tolist()))
+        return choices.towards(logprobs, sampling=request.samples and not self.picks)
+
+    def _adjustments(self, chance: Chance) -> list[Stage]:
+        own = [(name_of(each), each_row(each, chance)) for each in self.request["adjust"]]
+        return self.penalties + own
+
+    def _filters(self, builtin: list[Stage], chance: Chance) -> list[Stage]:
+        own = [(name_of(each), one_filter(each, chance)) for each in self.request["filters"]]
+        # A temperature of 0 leaves one token, so any filter after it would have nothing to do.
+        pick = [("temperature 0", _of_logits(partial(filters.top_k, k=1)))] * self.picks
+        if self.request["decoder"]:  # it may be a search
+            return [(name, renormalised(adjust)) for name, adjust in builtin + own + pick]
+        return builtin + own + pick
+
+    def _penalise(
+        self, method: PenaltyMethod, scores: Array, prompt: Tokens, output: Tokens
+    ) -> Array:
+        value = self.request[method.setting.name]
+        if method.tokens is None:
+            return method.function(scores, value)
+        seen = output if method.tokens == "output" else self.codec.history(prompt) + output
+        return method.function(scores, seen, value)
+
+
+def _of_logits(function: filters.Filter) -> Adjust:
+    return lambda scores, hypotheses: function(scores)
+
+
+def _chained(stages: Sequence[Stage]) -> Adjust:
+    return chain(*(adjust for _, adjust in stages))

@@ -1,0 +1,188 @@
+"""A codec stands between a network and text: how a prompt becomes a prefix, and an output text.
+
+All that differs in this between a transformer and an encoder-decoder is in the two classes here.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+
+from minidecode.loading import text as texts
+from minidecode.loading.checkpoint import Checkpoint
+from minidecode.loading.template import Messages, Variables
+from minidecode.models.rnn.common import NEWLINE
+from minidecode.models.rnn.network import RNN
+from minidecode.step import Tokens, check_ids
+
+Prompt = str | Tokens
+
+
+def codec_of(checkpoint: Checkpoint) -> "Codec":
+    if isinstance(checkpoint.network, RNN):
+        return EncoderDecoderCodec(checkpoint, checkpoint.network)
+    return Codec(checkpoint)
+
+
+class Codec:
+    """A transformer's. The output continues the prompt."""
+
+    continues_prompt = True
+    has_latent = False
+    reply_length: int | None = 256  # the default max_new_tokens in a chat
+    reverse: Callable[[Tokens, Tokens], tuple[Tokens, Tokens]] | None = None  # see `Request`
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.name, self.template = checkpoint.name, checkpoint.template
+        self.tokenizer, self.bos, self.eos = checkpoint.tokenizer, checkpoint.bos, checkpoint.eos
+        self.vocab_size, self.context = checkpoint.network.vocab_size, checkpoint.network.context
+
+    def encode(self, text: str) -> Tokens:
+        """The ids that a prompt stands for. An empty one starts from BOS."""
+        tokens = texts.encode(self.tokenizer, text) or self.bos
+        if max(tokens, default=0) >= self.vocab_size:
+            raise ValueError(f"{self.name}: tokenizer.json has tokens that the weights do not")
+        return tokens
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return texts.decode(self.tokenizer, self.ids(tokens))
+
+    def piece(self, token: int) -> str:
+        """One token's text as it stands in mid-sentence, with any leading space."""
+        return texts.decode(self.tokenizer, [token], after=self._mid_sentence)
+
+    def encode_word(self, text: str) -> Tokens:
+        """The ids of a text as it stands in mid-sentence."""
+        return self.encode_after(self._mid_sentence, text)
+
+    def token_of(self, key: int | str) -> int:
+        """The reverse of `piece`. An id stays as it is."""
+        if not isinstance(key, str):
+            return self.ids([key])[0]
+        tokens = self.encode_word(key)
+        if len(tokens) != 1:
+            raise ValueError(f"logit_bias needs single tokens, but {key!r} is {list(tokens)}")
+        return self.ids(tokens)[0]
+
+    def ids(self, tokens: Iterable[int]) -> Tokens:
+        """Token ids that a user gave, checked."""
+        try:
+            ids = tuple(map(operator.index, tokens))
+        except TypeError as error:
+            raise ValueError(f"token ids must be whole numbers: {error}") from error
+        check_ids(ids, self.vocab_size)
+        return ids
+
+    def prompt_ids(self, prompt: Prompt) -> Tokens:
+        """The ids of a prompt of any length. There are none if it is empty and there is no BOS."""
+        if not isinstance(prompt, str | tuple):
+            raise ValueError(
+                f"a prompt is a string or a tuple of token ids, not {type(prompt).__name__}"
+            )
+        return self.encode(prompt) if isinstance(prompt, str) else self.ids(prompt or self.bos)
+
+    def prefix(self, prompt: Prompt) -> Tokens:
+        """The ids of a prompt, if there is room to generate after them."""
+        return self.require_room(self.prompt_ids(prompt))
+
+    def require_room(self, prefix: Tokens) -> Tokens:
+        if not prefix:
+            raise ValueError(f"the prompt is empty, and {self.name} has no BOS token to start from")
+        if len(prefix) + self.has_latent >= self.context:
+            raise ValueError(
+                f"the prompt has {len(prefix):,} tokens, which leaves no room in the model's "
+                f"context of {self.context:,}"
+            )
+        return prefix
+
+    def encode_after(self, prefix: Tokens, text: str) -> Tokens:
+        """The tokens that add the text to a prefix. Encoded alone, it might gain a space."""
+        alone = texts.encode(self.tokenizer, text, special=False)
+        if self.decode_after(prefix, alone) == text:
+            return alone
+        anchor = texts.encode(self.tokenizer, "\n", special=False)
+        joined = texts.encode(self.tokenizer, "\n" + text, special=False)[len(anchor) :]
+        return joined if self.decode_after(prefix, joined) == text else alone
+
+    def decode_after(self, prefix: Tokens, tokens: Tokens) -> str:
+        """The text that the tokens add to a prefix."""
+        return texts.decode(self.tokenizer, tokens, after=self.history(prefix))
+
+    def history(self, prefix: Tokens) -> Tokens:
+        """The part of a prefix that the output continues, and that penalties therefore count."""
+        return prefix
+
+    def encode_chat(
+        self, messages: Messages, variables: Variables | None = None, continuing: bool = False
+    ) -> Tokens:
+        """The prefix from which the reply follows, or the rest of the last message."""
+        if not self.template:
+            raise ValueError(f"{self.name} has no chat template")
+        return self.template.encode(messages, variables, continuing)
+
+    def tokens_to_score(self, prefix: Tokens, text: str) -> Tokens:
+        return self.ids(self.encode_after(() if prefix == self.bos else prefix, text))
+
+    def usual_length(self, prefix: Tokens) -> int:
+        """The default max_new_tokens."""
+        return 50
+
+    def with_latent(self, prefix: Tokens, seed: Iterable[int]) -> Tokens:
+        """The prefix with a draw of the model's latent variable, if it has one."""
+        return prefix
+
+    @cached_property
+    def _mid_sentence(self) -> Tokens:
+        return texts.encode(self.tokenizer, "a", special=False)
+
+
+class EncoderDecoderCodec(Codec):
+    """An RNN's. A prefix is the source, the begin-of-message token, and then the output."""
+
+    continues_prompt = False
+    reply_length = None
+    chat_turns = 3  # as many as the dialogue models were trained to read
+
+    def __init__(self, checkpoint: Checkpoint, network: RNN) -> None:
+        super().__init__(checkpoint)
+        self.network, self.has_latent = network, network.latent_token(0) is not None
+        self.reverse = None if network.reverse_token is None else self._reverse
+
+    def prompt_ids(self, prompt: Prompt) -> Tokens:
+        ids = super().prompt_ids(prompt)
+        return ids if self.bos[0] in ids else ids + self.bos
+
+    def history(self, prefix: Tokens) -> Tokens:
+        return prefix[prefix.index(self.bos[0]) + 1 :] if self.bos[0] in prefix else ()
+
+    def encode_chat(
+        self, messages: Messages, variables: Variables | None = None, continuing: bool = False
+    ) -> Tokens:
+        if any(message["role"] == "system" for message in messages):
+            raise ValueError(f"{self.name} cannot follow a system message")
+        if variables:
+            raise ValueError(f"{self.name} has no chat template, so it takes no variables")
+        turns = [" ".join(message["content"].split()) for message in messages]
+        begun = self.encode_after((), turns.pop()) if continuing else ()
+        return self.encode("\n".join(turns[-self.chat_turns :])) + begun
+
+    def tokens_to_score(self, prefix: Tokens, text: str) -> Tokens:
+        return self.encode_after((), text) + self.eos  # a message has to end
+
+    def usual_length(self, prefix: Tokens) -> int:
+        return max(50, 2 * len(prefix))  # room to rewrite a long source
+
+    def with_latent(self, prefix: Tokens, seed: Iterable[int]) -> Tokens:
+        token = self.network.latent_token(int(np.random.default_rng(list(seed)).integers(2**62)))
+        return prefix if token is None else (token, *prefix)
+
+    def _reverse(self, prefix: Tokens, reply: Tokens) -> tuple[Tokens, Tokens]:
+        """The prefix that asks for the message before a reply, and that message's last turn."""
+        assert self.network.reverse_token is not None
+        source = prefix[: prefix.index(self.bos[0])]
+        last_turn = list(takewhile(NEWLINE.__ne__, reversed(source)))[::-1]
+        room = self.context - len(last_turn) - 2
+        words = [token for token in reply if token not in self.eos][:room]
+        return (self.network.reverse_token, *words, *self.bos), (*last_turn, *self.eos)

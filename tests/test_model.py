@@ -1,0 +1,89 @@
+"""`Model`: with and without fast/, from several threads, and as an editor sees it."""
+
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+from checkpoints import edit_json
+
+import minidecode
+from minidecode.generation.keywords import Keywords
+from minidecode.generation.settings import SETTINGS
+
+SETTINGS_TO_COMPARE = [{}, {"top_p": 0.9, "top_k": 40, "num_return_sequences": 2}, {"num_beams": 2}]
+
+
+def test_smollm2_gives_the_same_text_with_nothing_from_fast(from_hub):
+    code = f"""
+import sys
+sys.modules["minidecode.fast"] = None  # so that importing it fails
+import minidecode
+model = minidecode.load(fast=False)
+print(ascii([
+    result.text
+    for settings in {SETTINGS_TO_COMPARE}
+    for result in model.generate("The weather today is", 6, seed=0, **settings)
+]))"""
+    generate = partial(from_hub().generate, "The weather today is", 6, seed=0)
+    expected = [c.text for settings in SETTINGS_TO_COMPARE for c in generate(**settings)]
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.strip() == ascii(expected), done.stderr
+    assert expected[0].startswith(" very cold and windy.")
+
+
+@pytest.mark.parametrize("settings", SETTINGS_TO_COMPARE, ids=" ".join)
+def test_an_rnn_gives_the_same_text_with_nothing_from_fast(settings):
+    models = [minidecode.load("shakespeare", fast=fast) for fast in (True, False)]
+    quick, plain = (m.generate(["Where are you?", "Help!"], seed=0, **settings) for m in models)
+    assert [c.tokens for c in quick] == [c.tokens for c in plain]
+
+
+@pytest.fixture
+def talker(folder):
+    template = "{{ mark }}{% for m in messages %}{{ m.content }}</s>{% endfor %}"
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    return minidecode.load(folder)
+
+
+@pytest.mark.parametrize("name", ["transformer", "dialogue"])
+def test_each_thread_gets_what_it_would_alone(talker, name):
+    model = talker if name == "transformer" else minidecode.load(name)
+
+    def work(number):
+        messages, said = [], []
+        for turn in range(4):
+            messages.append({"role": "user", "content": f"What is {number} and {turn}?"})
+            said.append("".join(model.chat(messages, 12, top_k=3, seed=number)))
+            messages.append({"role": "assistant", "content": said[-1]})
+        return said, model.generate(f"{number} ", 8, num_beams=3)[0].tokens
+
+    alone, interval = list(map(work, range(8))), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(work, range(8))) == alone
+    finally:
+        sys.setswitchinterval(interval)
+    assert work(0) == alone[0]
+
+
+def test_chat_passes_variables_to_the_template_and_continues_a_reply(talker):
+    def prompt(messages, **how):
+        seen = []
+        list(talker.chat(messages, 1, adjust=[lambda x, ids, _: seen.append(ids) or x], **how))
+        return talker.decode(seen[0])
+
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    assert prompt(chat[:1], chat_template_kwargs={"mark": "!"}) == "!a</s>"
+    assert prompt(chat) == "a</s>b"
+    assert prompt(chat, continue_final_message=False) == "a</s>b</s>"
+
+
+def test_every_setting_shows_in_help_and_to_an_editor():
+    assert {*Keywords.__annotations__, "max_new_tokens"} == SETTINGS.keys()
+    for method in (minidecode.Model.generate, minidecode.Model.stream, minidecode.Model.chat):
+        assert inspect.signature(method).parameters.keys() >= SETTINGS.keys()
+        assert all(f"\n{name}: " in method.__doc__ for name in SETTINGS)
