@@ -22,6 +22,8 @@ from minidecode.generation.settings import SETTINGS, parse
 from minidecode.loading.checkpoint import Checkpoint, read_checkpoint
 from minidecode.loading.codec import Prompt, codec_of
 from minidecode.loading.template import Messages, Variables
+from minidecode.models.trace import Trace, trace
+from minidecode.models.transformer import Transformer
 from minidecode.settings import ModelName
 from minidecode.step import Step, Tokens
 
@@ -195,6 +197,14 @@ class Model:
         """
         how = progress, window, stride, SETTINGS["token_healing"].check(token_healing)
         return scoring.score(self.engine, self.codec, text, prompt, *how)
+
+    def trace(self, prompt: Prompt) -> Trace:
+        """A transformer's hidden vectors, attention, keys, values and logits for each token."""
+        if not isinstance(self.network, Transformer):
+            raise ValueError(
+                f"trace looks inside a transformer, but {self.name} is an RNN: try {DEFAULT_MODEL}"
+            )
+        return trace(self.network, self.codec.prompt_ids(prompt))
 
     def _run(self, step: Step, starts: Sequence[Start], settings: Settings) -> Run:
         names = [name for name in settings.changed if isinstance(SETTINGS[name].kind, ModelName)]

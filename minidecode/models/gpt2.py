@@ -13,7 +13,7 @@ import numpy as np
 
 from minidecode.models.config import Config
 from minidecode.models.layers import Linear, Linears, join_heads, rms_norm, split_heads
-from minidecode.models.transformer import Attend, Transformer
+from minidecode.models.transformer import Attend, Transformer, Watch, ignore
 from minidecode.models.weights import Weights
 from minidecode.step import Array
 
@@ -53,12 +53,18 @@ class GPT2(Transformer):
     layers: Sequence[Block]
     ln_f: LayerNorm
 
-    def forward(self, tokens: Array, positions: Array, attend: Attend) -> Array:
+    def forward(
+        self, tokens: Array, positions: Array, attend: Attend, watch: Watch = ignore
+    ) -> Array:
         x = self.wte[tokens] + self.wpe[positions]
         for number, block in enumerate(self.layers):
+            watch(number, x)
             q, k, v = [split_heads(part, self.head_dim) for part in block.c_attn(block.ln_1(x))]
             x = x + block.attn_proj(join_heads(attend(number, q, k, v)))
             x = x + block.mlp_proj(gelu(block.c_fc(block.ln_2(x))))
+        return self.final_norm(x)
+
+    def final_norm(self, x: Array) -> Array:
         return self.ln_f(x)
 
 

@@ -27,7 +27,7 @@ from minidecode.models.layers import (
     silu,
     split_heads,
 )
-from minidecode.models.transformer import Attend, Transformer
+from minidecode.models.transformer import Attend, Transformer, Watch, ignore
 from minidecode.models.weights import Weights
 from minidecode.step import Array
 
@@ -53,10 +53,16 @@ class Llama(Transformer):
     frequencies: Array  # (d / 2,), for `rope`
     epsilon: float  # for `rms_norm`
 
-    def forward(self, tokens: Array, positions: Array, attend: Attend) -> Array:
+    def forward(
+        self, tokens: Array, positions: Array, attend: Attend, watch: Watch = ignore
+    ) -> Array:
         x = self.embed_tokens[tokens]
         for number, block in enumerate(self.layers):
+            watch(number, x)
             x = self.run_block(block, x, positions, partial(attend, number))
+        return self.final_norm(x)
+
+    def final_norm(self, x: Array) -> Array:
         return rms_norm(x, self.norm, self.epsilon)
 
     def run_block(

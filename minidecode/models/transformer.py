@@ -20,6 +20,12 @@ from minidecode.step import Array, Tokens, check_ids
 
 # attend(the layer's number, q (H, N, d), k (G, N, d), v (G, N, d)) -> (H, N, d)
 Attend = Callable[[int, Array, Array, Array], Array]
+# watch(the layer's number, x (N, D)) is shown what enters each block. Only trace.py looks.
+Watch = Callable[[int, Array], None]
+
+
+def ignore(layer: int, x: Array) -> None:
+    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,8 +39,14 @@ class Transformer(ABC):
     lm_head: Linear  # a hidden vector -> logits
 
     @abstractmethod
-    def forward(self, tokens: Array, positions: Array, attend: Attend) -> Array:
+    def forward(
+        self, tokens: Array, positions: Array, attend: Attend, watch: Watch = ignore
+    ) -> Array:
         """The last hidden vector (N, D) of each token."""
+
+    @abstractmethod
+    def final_norm(self, x: Array) -> Array:
+        """The norm that comes after the last block."""
 
     def uncached_step(self, prefixes: Sequence[Tokens]) -> Array:
         """Run each prefix from its first token, and keep nothing."""

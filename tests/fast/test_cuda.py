@@ -81,6 +81,13 @@ def test_decoders_give_the_same_tokens_from_the_same_seed(both, settings, tmp_pa
     assert gpu == cpu
 
 
+def test_trace(both):
+    cpu, gpu = (model.trace("some text") for model in both)
+    for name in ["hidden", "attention", "keys", "values", "logits"]:
+        assert_close(getattr(gpu, name), getattr(cpu, name))
+    assert_close(gpu.logit_lens(1), cpu.logit_lens(1))
+
+
 def test_score(both):
     cpu, gpu = (model.score("some text").token_logprobs for model in both)
     assert gpu == pytest.approx(cpu, abs=1e-3)

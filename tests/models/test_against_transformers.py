@@ -88,6 +88,30 @@ def test_families(tmp_path, name):
     assert_same_logits(minidecode.load(tmp_path), oracle(tmp_path), TOKENS)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_trace_of_each_family(tmp_path, name):
+    family, config = FAMILIES[name]
+    trace = minidecode.load(save_random(tmp_path, family, **config)).trace(TOKENS)
+    reference = oracle(tmp_path)
+    reference.set_attn_implementation("eager")  # the others give no attention weights
+    cache = transformers.DynamicCache()  # with no config, it keeps what has left the window too
+    wanted = {"output_hidden_states": True, "output_attentions": True, "cache": cache}
+    with torch.no_grad():
+        theirs = reference(torch.tensor([TOKENS]), **wanted)
+        norm = reference.transformer.ln_f if family == "gpt2" else reference.model.norm
+        lens = reference.lm_head(norm(theirs.hidden_states[1]))
+    for ours, expected in [
+        (trace.hidden, torch.cat(theirs.hidden_states)),
+        (trace.attention, torch.cat(theirs.attentions)),
+        (trace.keys, torch.cat([layer.keys for layer in cache.layers])),
+        (trace.values, torch.cat([layer.values for layer in cache.layers])),
+        (trace.logits, theirs.logits[0]),
+        (trace.logit_lens(1), lens[0]),
+        (trace.logit_lens(2), theirs.logits[0]),
+    ]:
+        np.testing.assert_allclose(ours, expected.numpy(), atol=1e-4, rtol=1e-4, strict=True)
+
+
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_narrow_floats_in_shards(tmp_path, family, dtype):
