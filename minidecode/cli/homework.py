@@ -131,7 +131,10 @@ def check(work: Path, names: tuple[str, ...], time_limit: float | None) -> None:
     sys.exit(int(not all(verdicts)))
 
 
-@homework.command(context_settings={"default_map": RUN_SETTINGS})
+@homework.command(
+    short_help="Generate text with your own functions.",
+    context_settings={"default_map": RUN_SETTINGS},
+)
 @click.argument("work", type=Path)
 @click.argument("prompt", required=False)
 @click.option(
@@ -184,7 +187,7 @@ def run(
             click.echo("\n" + click.wrap_text(f"Skipped, {why}: {', '.join(skipped)}"), err=True)
 
 
-@homework.command()
+@homework.command(short_help="Write a handout and a Gradescope autograder.")
 @folder_argument
 @points_argument
 @click.option("--seed", type=click.IntRange(1), help="Picks the hidden inputs.  [default: random]")

@@ -53,9 +53,13 @@ def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[st
             index = np.argwhere(~close(b, a))[0].tolist()
             expected, observed = a[*index], b[*index]
             where = f"The result has the right shape, {a.shape}, and first differs at {index}."
-        elif a.size > MOST_SHOWN:
+        elif a.ndim == 1 and a.size > MOST_SHOWN:  # a filter's logits
             kept = [f"{np.count_nonzero(abs(logits) < 1e4):,}" for logits in (a, b)]
-            where = f"The solution keeps {kept[0]} tokens, and yours {kept[1]}."
+            best = np.argsort(-a)[:4]
+            expected, observed = a[best], b[best]
+            where = (
+                f"The solution keeps {kept[0]} tokens, and yours {kept[1]}. At ids {shown(best)}:"
+            )
     return [where, f"expected: {shown(expected)}", f"observed: {shown(observed)}"]
 
 

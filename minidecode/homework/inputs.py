@@ -16,7 +16,7 @@ Inputs = Iterator[Arguments]
 
 SIZES = [2, 3, 3, 4, 4, 5, 5, 6, 8, 8, 12, 12, 30]  # of small vocabularies
 REAL_SIZE = 50_257  # GPT-2's vocabulary
-REAL_OFFSETS = -110.0, 100.0  # in float32, exp gives 0 at the first and inf at the second
+REAL_OFFSETS = 100.0, -110.0  # in float32, exp gives inf at the first and 0 at the second
 FEWEST_DRAWS = 300  # with fewer, counts say too little, and each result need only be possible
 
 

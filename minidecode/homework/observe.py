@@ -119,7 +119,8 @@ def described(error: BaseException) -> str:
 
 def is_students(filename: str) -> bool:
     libraries = PACKAGE, Path(np.__file__).parent, Path(traceback.__file__).parent
-    return "<frozen" not in filename and not any(map(Path(filename).is_relative_to, libraries))
+    built_in = "<frozen" in filename or filename.endswith(".pyx")
+    return not built_in and not any(map(Path(filename).is_relative_to, libraries))
 
 
 def _own_work(function: Function, name: str, arguments: Arguments) -> Any:

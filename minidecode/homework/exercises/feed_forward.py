@@ -9,7 +9,7 @@ from minidecode.step import Array
 
 
 def feed_forward(x: Array, gate_proj: Array, up_proj: Array, down_proj: Array) -> Array:
-    """The layer in which each token works on its own, in Llama's form, which is called SwiGLU.
+    """The layer in which each token works on its own. Llama's form of it is called SwiGLU.
 
         gate   = x @ gate_proj.T
         up     = x @ up_proj.T

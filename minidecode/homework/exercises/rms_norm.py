@@ -8,7 +8,7 @@ from minidecode.step import Array
 
 
 def rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
-    """Scale each token's vector to a root mean square of 1, and then by a learned weight.
+    """Scale each token's vector to a root mean square of 1. Then multiply by a learned weight.
 
         result[n] = x[n] / sqrt(mean(x[n] ** 2) + epsilon) * weight
 
