@@ -133,7 +133,7 @@ def check(work: Path, names: tuple[str, ...], time_limit: float | None) -> None:
 
 @homework.command(
     short_help="Generate text with your own functions.",
-    context_settings={"default_map": RUN_SETTINGS},
+    context_settings={"default_map": RUN_SETTINGS, "show_default": True},
 )
 @click.argument("work", type=Path)
 @click.argument("prompt", required=False)
@@ -145,7 +145,8 @@ def check(work: Path, names: tuple[str, ...], time_limit: float | None) -> None:
     help="A name on the Hugging Face hub, a folder, or a bundled RNN such as dialogue.",
 )
 @time_limit_option
-@setting_options(*RUN_SETTINGS)
+@click.option("--max-new-tokens", type=int, help="The most tokens to generate.")
+@setting_options(*RUN_SETTINGS.keys() - {"max_new_tokens"})
 def run(
     work: Path, prompt: str | None, name: str, time_limit: float | None, **settings: Any
 ) -> None:

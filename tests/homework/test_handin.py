@@ -1,5 +1,7 @@
 """`start` and `check`, on the files that students really hand in."""
 
+import ast
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from homework.helpers import RIGHT, RIGHT_UNSEEN, TOP_K, WRONG, homework, notebo
 
 from minidecode.homework import handin
 from minidecode.homework.exercises import LADDER
+from minidecode.homework.handout import package_files
 from minidecode.homework.ladder import built_in
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -157,6 +160,26 @@ def test_a_students_own_modules_and_packages_can_be_imported(tmp_path):
 def test_the_lectures_own_code_passes_the_exercises_that_it_teaches(lecture, exercises):
     result = homework("check", DOCS / f"{lecture}.ipynb", *exercises)
     assert result.exit_code == 0, result.output
+
+
+def test_a_folder_from_version_0_1_is_graded_as_it_stands(tmp_path):
+    header = "# Get a grade:      minidecode homework check . top_k\n\nimport numpy as np\n\n\n"
+    files = {"top_k.py": header + TOP_K, "min_p.py": header + OLD_STUB.replace("top_k", "min_p")}
+    lines = homework("check", write(tmp_path, files)).stdout.splitlines()
+    assert lines[:2] == ["pass  top_k", "FAIL  min_p: not started"]
+    homework("start", tmp_path)
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_reformatting_the_library_changes_no_grade_and_no_feedback(tmp_path):
+    for name, source in package_files().items():
+        write(tmp_path, {name: ast.unparse(ast.parse(source))})
+    files = {"top_k.py": WRONG, "debug_typical.py": built_in("debug_typical").stub()}
+    work = write(tmp_path / "work", files)
+    command = sys.executable, "-m", "minidecode", "homework", "check", work
+    how = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "text": True}
+    printed = subprocess.run(command, capture_output=True, **how).stdout
+    assert printed == homework("check", work).stdout and "keeps k + 1 tokens" in printed
 
 
 def test_check_knows_the_handout_and_names_a_stray_file(tmp_path):

@@ -9,8 +9,8 @@ from minidecode import filters
 from minidecode.decoders import beam
 from minidecode.decoders.hypothesis import Hypothesis, Stopping, answer
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake, Symptom
-from minidecode.homework.inputs import REAL_OFFSETS, Function, Inputs, Toy, some_tokens, some_toy
-from minidecode.step import Array, Step, Tokens
+from minidecode.homework.inputs import REAL_OFFSETS, Inputs, Toy, some_tokens, some_toy
+from minidecode.step import Array, Step, Tokens, logsumexp
 
 Beams = list[tuple[Tokens, float]]
 
@@ -71,17 +71,12 @@ def numerical_range(rng: Generator) -> Inputs:
     yield Toy(200, seed=1, offset=-1, context=50), (1,), 40, 0, 1
 
 
-def adjusted(adjust: Function) -> Function:
-    """A wrong search, which ranks by adjust(step, the beams' log-probabilities, the beams)."""
-    return lambda step, *others: search(step, *others, adjust=partial(adjust, step))
+def best_child(logits: Array, parents: Sequence[Hypothesis], from_length: int) -> Array:
+    return filters.top_k(logits, 1) if len(parents[0].tokens) >= from_length else logits
 
 
-def raw_logits(step: Step, logprobs: Array, parents: Sequence[Hypothesis]) -> Array:
-    return step([parent.prefix for parent in parents])
-
-
-def best_child(step: Step, logprobs: Array, parents: Sequence[Hypothesis], first: int) -> Array:
-    return filters.top_k(logprobs, 1) if len(parents[0].tokens) >= first else logprobs
+def last_step(logits: Array, parents: Sequence[Hypothesis]) -> Array:
+    return logits - [[parent.score] for parent in parents]
 
 
 def every_ending(
@@ -96,10 +91,6 @@ def best(beams: Beams, width: int) -> Beams:
     return sorted(beams, key=lambda beam: -beam[1])[:width]
 
 
-def last_step(step: Step, logprobs: Array, parents: Sequence[Hypothesis]) -> Array:
-    return logprobs - [[parent.score] for parent in parents]
-
-
 def totals(beams: Beams) -> list[float]:
     return [total for _, total in beams]
 
@@ -108,21 +99,19 @@ MISTAKES: list[Mistake | Symptom] = [
     Mistake(
         "adds up raw logits",
         "Logits become log-probabilities only once they are normalised.",
-        adjusted(raw_logits),
+        partial(search, adjust=lambda logits, _: logits + logsumexp(logits)),
     ),
     Mistake(
         "keeps only the best child of each parent",
         "Two of the best candidates may have the same parent.",
-        adjusted(partial(best_child, first=0)),
-        adjusted(partial(best_child, first=1)),
+        partial(search, adjust=partial(best_child, from_length=0)),
+        partial(search, adjust=partial(best_child, from_length=1)),
     ),
     Mistake(
         "ranks by the last step only",
         "A likely token does not make up for an unlikely past.",
-        adjusted(last_step),
-        lambda *given: best(
-            every_ending(*given[:5], adjust=partial(last_step, given[0])), given[4]
-        ),
+        partial(search, adjust=last_step),
+        lambda *given: best(every_ending(*given[:5], adjust=last_step), given[4]),
     ),
     Mistake(
         "stops too early",
