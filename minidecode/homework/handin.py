@@ -157,21 +157,20 @@ def locate(files: Files, exercises: Collection[Exercise]) -> dict[str, list[str]
     chosen = {exercise.name: exercise for exercise in exercises}
     names = {*LADDER, *chosen}
     owners = {path: named_for(path, names) for path in files}
-    started = [
-        path
-        for path, name in owners.items()
-        if name and answers(files, path, chosen.get(name) or built_in(name), names)
-    ]
+
+    def is_started(path: str) -> bool:
+        name = owners[path]
+        return bool(name and answers(files, path, chosen.get(name) or built_in(name), names))
 
     def is_stray(path: str) -> bool:
         """Beside a file for each exercise, a .py file with one function is not the hand-in."""
         defined = set(re.findall(r"(?m)^def (\w+)", "\n".join(files[path].cells)))
-        return bool(started) and suffix_of(path) == ".py" and len(defined & names) < 2
+        return suffix_of(path) == ".py" and len(defined & names) < 2 and any(map(is_started, files))
 
     general = [path for path in files if not owners[path] and not is_stray(path)]
     claims = {}
     for name, exercise in chosen.items():
-        own = [path for path in started if owners[path] == name]
+        own = [path for path in files if owners[path] == name and is_started(path)]
         folders = {path: path.removesuffix(f"{name}.py") for path in own}
         above_all = [p for p in own if all(other.startswith(folders[p]) for other in own)]
         claims[name] = (

@@ -41,7 +41,7 @@ def observe(
     calls = itertools.count()
 
     def checked(*arguments: Any) -> Any:
-        watched = watch and next(calls) < 20  # no more, because watching is slow
+        watched = watch and next(calls) < 5  # no more, because watching is slow
         result = _own_work(function, name, arguments) if watched else function(*arguments)
         if result is None and not name.startswith("test_"):
             raise RuntimeError("it returned None: did you forget `return`?")
