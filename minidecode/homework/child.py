@@ -86,6 +86,8 @@ def _run_child(files: Files, jobs: Sequence[Job]) -> list[Outcome]:
                 outcomes.append(_out_of_time(job, stack) if stack or status is None else early)
                 break
             outcomes.append(_read(results / f"{number}.json", job))
+            if (results / f"{number}.last").exists():
+                break
         return outcomes
 
 
@@ -119,8 +121,12 @@ def main() -> None:
         for number, job in enumerate(jobs):
             # This timer is a C thread: it fires even inside NumPy, and even if the parent has died.
             faulthandler.dump_traceback_later(job.seconds, file=stack, exit=True)
-            (results / "unfinished").write_text(json.dumps(_run_job(program(job.path), job)))
+            text = json.dumps(_run_job(program(job.path), job))
+            (results / "unfinished").write_text(text)
             (results / "unfinished").replace(results / f"{number}.json")
+            if "MemoryError" in text:  # it may still hold the memory, so a new child must go on
+                (results / f"{number}.last").touch()
+                break
     os._exit(0)  # without waiting for any thread that the submission started
 
 

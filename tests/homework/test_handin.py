@@ -81,6 +81,14 @@ def test_an_endless_loop_is_stopped_and_costs_only_its_own_aspect(tmp_path):
     assert lines[1] == "PART  top_k (90%)" and "at line 4 of top_k.py" in lines[3]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is limited on Linux only")
+def test_using_up_the_memory_costs_no_other_exercise(tmp_path):
+    hog = "import numpy\nkept = []\ndef softmax(x):\n  while 1: kept.append(numpy.empty(10**6))"
+    needy = TOP_K.replace("    logits =", "    np.empty(10**7)\n    logits =")
+    result = homework("check", write(tmp_path, {"softmax.py": hog, "top_k.py": needy}))
+    assert "MemoryError" in result.stdout and "pass  top_k" in result.stdout
+
+
 def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
     beat = tmp_path / "beat"
     loop = f"while 1: open({str(beat)!r}, 'a').write('.'); time.sleep(0.01)"
