@@ -52,7 +52,9 @@ class FastEngine(Engine):
     def quick_filter(self, function: Filter, cuts_the_tail: bool) -> Filter:
         if self.device == "cuda":  # a GPU is quickest on the whole batch
             return function
-        return partial(shortlist.shortlisted if cuts_the_tail else shortlist.in_chunks, function)
+        return partial(
+            shortlist.in_chunks, shortlist.Shortlisted(function) if cuts_the_tail else function
+        )
 
     def quick_choose(self, choose: Choose) -> Choose:
         return choose if self.device == "cuda" else partial(shortlist.among_the_possible, choose)

@@ -1,25 +1,23 @@
-"""Matrix products, which take nearly all of the time. Nothing here changes the maths."""
+"""A linear layer's product, x @ weight.T, by the quickest route for the number of rows in x.
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+For two rows or more, BLAS first copies the weights into a layout of its own, which costs more than
+a few rows' arithmetic. Two routes avoid the copy. They are known to pay only with OpenBLAS, so any
+other BLAS gets the plain product.
+"""
+
 from dataclasses import fields, is_dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from minidecode.fast import cores
 from minidecode.models.layers import Linear
 from minidecode.step import Array
 
-# With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie.
-# `_in_strips` runs it on two cores at most, so on a large machine BLAS's own threads do better.
-_BUILD = np.show_config(mode="dicts")
-_STRIPS_PAY = (
-    "openblas" in _BUILD["Build Dependencies"]["blas"]["name"]
-    and not {"AVX512_SKX", "X86_V4"}.isdisjoint(_BUILD["SIMD Extensions"].get("found", ()))
-    and (os.cpu_count() or 1) <= 8
-)
-TINY = 1_000_000  # the most multiplications that the kernel takes on
+SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
+BLOCK = 24_576  # weights in a block: 96 kB, which fits any core's own cache
+TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
+MOST_THREADS = 4  # these routes wait on memory, so more would only take longer to wake
 
 
 class FastLinear(Linear):
@@ -40,22 +38,51 @@ def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
     return part
 
 
+def has_tiny_kernel() -> bool:
+    """With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands in place."""
+    return cores.blas().kernel in ("SkylakeX", "Cooperlake", "SapphireRapids")
+
+
+def wants_cores(rows: int) -> bool:
+    """Whether a pass of this many rows should borrow the cores, so as to take those routes."""
+    most = 64 if has_tiny_kernel() and cores.available() <= 2 * MOST_THREADS else 6
+    return 1 < rows <= most
+
+
 def project(x: Array, weight: Array) -> Array:
-    """x @ weight.T, for x (N, inputs) and weight (outputs, inputs), in the fastest way for N.
-
-    For two rows or more, BLAS first copies the weights into a layout of its own, which costs more
-    than a few rows' arithmetic. It copies faster when the weights come first.
-    """
-    if len(x) > 384:
+    if len(x) == 1 or len(x) > 96 or weight.size < SMALL or not cores.blas().controller:
         return x @ weight.T
-    threaded = len(x) == 1 and weight.size > 460_800  # BLAS makes no copy, and uses every core
-    if _STRIPS_PAY and not threaded and len(x) <= 64 and x.size < TINY // 6 < weight.size:
-        return _in_strips(x, weight).T
-    return (weight @ x.T).T
+    threads = min(cores.borrowed(), MOST_THREADS)
+    if (threads > 1 or cores.available() == 1) and wants_cores(len(x)):
+        if has_tiny_kernel() and x.size < TINY // 6:
+            return _in_strips(x, weight, threads).T
+        if len(x) <= 6:
+            return _in_blocks(x, weight, threads)
+    return (weight @ x.T).T  # OpenBLAS copies the weights faster when they come first
 
 
-def _in_strips(x: Array, weight: Array) -> Array:
-    """weight @ x.T without BLAS's copy, by multiplying a few rows of the weights at a time.
+def _in_blocks(x: Array, weight: Array, threads: int) -> Array:
+    """One matrix-vector product, which needs no copy, for each row of x and block of the weights.
+
+    The first row brings a block into the core's cache, and the others find it there.
+    """
+    height = max(8, BLOCK // weight.shape[1] // 16 * 16)
+    whole = len(weight) // height * height
+    blocks = weight[:whole].reshape(-1, 1, height, weight.shape[1])
+    vectors = np.ascontiguousarray(x)[:, :, None]
+    out = np.empty((len(blocks), len(x), height, 1), x.dtype)
+
+    def multiply(number: int) -> None:
+        share = cores.part(len(blocks), number, threads)
+        np.matmul(blocks[share], vectors, out[share])
+
+    cores.in_parallel(multiply, threads)
+    result = out.swapaxes(0, 1).reshape(len(x), -1)
+    return np.hstack([result, x @ weight[whole:].T]) if whole < len(weight) else result
+
+
+def _in_strips(x: Array, weight: Array, threads: int) -> Array:
+    """weight @ x.T by the tiny kernel, on a few rows of the weights at a time.
 
     A strip takes one row from each quarter (or sixth) of the matrix. Memory is then read as a few
     long runs, which the processor fetches ahead, so four beams cost little more than one.
@@ -70,22 +97,16 @@ def _in_strips(x: Array, weight: Array) -> Array:
     strips, out = (
         a[:whole].reshape(height, -1, a.shape[1]).transpose(1, 0, 2) for a in (weight, result)
     )
-    if len(x) <= 4:  # one core keeps up with the memory
-        np.matmul(strips, columns, out)
-    else:
-        half = len(strips) * 9 // 20  # a little less, since the other core takes time to wake
-        other = _second_core(os.getpid()).submit(np.matmul, strips[:half], columns, out[:half])
-        np.matmul(strips[half:], columns, out[half:])
-        other.result()
+    threads = threads if len(x) > 4 else 1  # for so few, one core keeps up with the memory
+
+    def multiply(number: int) -> None:
+        share = cores.part(len(strips), number, threads)
+        np.matmul(strips[share], columns, out[share])
+
+    cores.in_parallel(multiply, threads)
     if whole < len(weight):
         result[whole:] = weight[whole:] @ columns
     return result[:, : len(x)]
-
-
-@cache
-def _second_core(process: int) -> ThreadPoolExecutor:
-    """One for each process, because a thread does not survive a fork."""
-    return ThreadPoolExecutor(1)
 
 
 def in_row_order(x: Array) -> Array:

@@ -6,56 +6,80 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidecode.decoders.sampling import Choose
+from minidecode.fast import cores
 from minidecode.filters import Filter
-from minidecode.step import Array, checked, shifted
+from minidecode.step import Array, checked
 
 LARGE = 2**14  # a smaller vocabulary is quick enough as it is
-FLOORS = (1e-4, 1e-5)  # a shortlist holds the tokens likelier than this
+MOST_THREADS = 4  # with more, they would mostly wait for Python's lock
+FLOORS = (1e-3, 1e-4, 2e-5, 5e-6)  # a shortlist holds the tokens likelier than one of these
 
 
 def in_chunks(function: Filter, logits: Array) -> Array:
-    """function(logits), on as few rows at a time as stay in the processor's cache."""
+    """function(logits), on as few rows at a time as stay in a core's cache, and on every core."""
     rows = max(1, 2**16 // logits.shape[-1])
     if len(logits) <= rows:
         return function(logits)
-    return np.concatenate([function(logits[i : i + rows]) for i in range(0, len(logits), rows)])
+    chunks = [logits[i : i + rows] for i in range(0, len(logits), rows)]
+    result = np.empty_like(logits)
+
+    def filter_share(number: int) -> None:
+        for i in range(number, len(chunks), threads):
+            result[i * rows : (i + 1) * rows] = function(chunks[i])
+
+    with cores.borrow() as threads:
+        threads = min(threads, len(chunks), MOST_THREADS)
+        cores.in_parallel(filter_share, threads)
+    return result
 
 
-def shortlisted(function: Filter, logits: Array) -> Array:
-    """function(logits), for a filter that cuts the tail: see `FilterMethod.cuts_the_tail`.
+class Shortlisted:
+    """The same filter, for one that cuts the tail: see `FilterMethod.cuts_the_tail`.
 
     The unlikely tokens are replaced by a few stand-ins, which have the same total probability, and
     are each less likely than any token on the shortlist. If the filter removes every stand-in, it
     would have removed the whole tail.
     """
-    if logits.shape[-1] < LARGE:
-        return in_chunks(function, logits)
-    result = np.full_like(logits, -np.inf)
-    for row, filtered in zip(logits, result):
-        _filter_row(function, checked(row), filtered)
-    return result
 
+    def __init__(self, function: Filter) -> None:
+        self.function = function
+        self.too_heavy = 1.0  # the lightest tail that it has not removed: do not try a heavier one
 
-def _filter_row(function: Filter, row: Array, result: Array) -> None:
-    weights = np.exp(shifted(row))
-    total = float(weights.sum())
-    for floor in FLOORS:
-        likely = np.flatnonzero(weights > floor * total)
-        tail = max(total - float(weights[likely].sum(dtype=np.float64)), 1e-30)
-        count = math.ceil(tail / (floor * total))
-        if count + len(likely) > len(row) // 2:
-            break
-        stand_ins = np.full(count, row.max() + math.log(tail / count), row.dtype)
-        scores = function(np.concatenate([row[likely], stand_ins]))
-        if scores[len(likely) :].max() == -np.inf:
-            result[likely] = scores[: len(likely)]
-            return
-    result[:] = function(row)
+    def __call__(self, logits: Array) -> Array:
+        if logits.shape[-1] < LARGE:
+            return self.function(logits)
+        result = np.full_like(logits, -np.inf)
+        for row, filtered in zip(logits, result):
+            self._filter_row(row, filtered)
+        return result
+
+    def _filter_row(self, row: Array, result: Array) -> None:
+        best = row.max()
+        weights = np.exp(row - best) if np.isfinite(best) else checked(row)
+        total = float(weights.sum())
+        for floor in FLOORS:
+            likely = np.flatnonzero(weights > floor * total)
+            tail = max(1 - float(weights[likely].sum(dtype=np.float64)) / total, 1e-30)
+            count = math.ceil(tail / floor)
+            if tail >= self.too_heavy or count + len(likely) > len(row) // 2:
+                continue
+            stand_ins = np.full(count, best + math.log(tail * total / count), row.dtype)
+            scores = self.function(np.concatenate([row[likely], stand_ins]))
+            if scores[len(likely) :].max() == -np.inf:
+                result[likely] = scores[: len(likely)]
+                return
+            # A light tail that stays says only that the filter wanted more tokens, as top-k may.
+            self.too_heavy = max(tail, 0.02)
+        result[:] = self.function(row)
 
 
 def among_the_possible(choose: Choose, probs: Array, sequences: Sequence[int]) -> Sequence[int]:
     """The inverse CDF's choice. A token of probability 0 adds nothing to the running sum."""
-    possible = np.flatnonzero(probs.max(axis=0) > 0)
-    if len(possible) > probs.shape[-1] // 2:
+    if probs.shape[-1] < LARGE:
         return choose(probs, sequences)
-    return possible[list(choose(probs.take(possible, axis=-1), sequences))].tolist()
+    tokens = []
+    for row, sequence in zip(probs, sequences):
+        possible = np.flatnonzero(row > 0)
+        [index] = choose(row[possible][None], [sequence])
+        tokens.append(int(possible[index]))
+    return tokens

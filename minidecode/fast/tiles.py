@@ -16,7 +16,8 @@ from minidecode.step import Array
 PER_TILE = 250
 PER_SLOT = 4  # reading a slot's keys and values
 PER_GATHERED_SLOT = 8  # copying them first, when the slots are scattered
-MOST_SCORES = 2**20  # rows * slots; more would not stay in the processor's cache
+MOST_SCORES = 2**17  # rows * slots; more would not stay in a core's cache
+FEWEST_ROWS = 64  # but BLAS is slow on fewer rows than this, so a tile is not halved below it
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Tile:
         slots = self.slots
         k, v = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
         q = q[:, self.rows]
-        if self.mask.size < MOST_SCORES // 16:
+        if self.mask.size < MOST_SCORES // 8:
             return grouped_query_attention(q, k, v, self.mask)
         # One head at a time, a large tile's scores stay in the processor's cache.
         shared = np.arange(len(q)) // (len(q) // len(k))
@@ -54,7 +55,7 @@ def _cheapest(
     cost = PER_TILE + min(in_place, gathered)
     # Halves cannot win where nearly every mark is set, so do not try them.
     sparse = np.count_nonzero(visible[start:stop]) < 0.9 * count * len(used)
-    too_large = count > 1 and count * len(used) > MOST_SCORES
+    too_large = count >= 2 * FEWEST_ROWS and count * len(used) > MOST_SCORES
     if too_large or (sparse and cost > 2 * PER_TILE):
         left_cost, left = _cheapest(visible, start, start + count // 2)
         right_cost, right = _cheapest(visible, start + count // 2, stop)

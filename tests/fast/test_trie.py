@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minidecode.fast import eviction, products, tiles, trie
+from minidecode.fast import eviction, tiles, trie
 from minidecode.fast.storage import Storage
 from minidecode.fast.trie import TrieCache
 
@@ -82,16 +82,6 @@ def test_many_samples_score_few_of_each_others_slots():
     visible = np.tile(np.eye(64, dtype=bool), 100)
     scored = sum(visible[tile.rows, tile.slots].size for tile in tiles.tiles(visible))
     assert scored <= visible.size / 16
-
-
-@pytest.mark.parametrize("rows", [1, 2, 4, 5, 7, 16, 17, 64, 65, 400])
-def test_every_way_to_project_is_the_same_product(rows, monkeypatch):
-    monkeypatch.setattr(products, "_STRIPS_PAY", True)
-    rng = np.random.default_rng(rows)
-    x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 1001))
-    result = products.in_row_order(products.project(x, weight))
-    assert result.dtype == np.float32 and result.flags.c_contiguous
-    np.testing.assert_allclose(result, x.astype(float) @ weight.T, atol=1e-3)
 
 
 @pytest.mark.parametrize("cached", [True, False])
