@@ -65,6 +65,9 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __array_function__(self, function, types, args, kwargs):
         assert function is not np.eye, "NumPy passes it a device argument, which CuPy's lacks"
+        if function in (np.concatenate, np.stack) and len(args[0]) > 8:
+            outside_capture("a copy to the device, to join more than 8 arrays,")
+        assert function is not np.partition or args[1] >= 0, "CuPy would sort the whole array"
         if function.__name__ in ("asarray", "array"):
             return upload(*args, **kwargs)
         return launch(function, *args, **kwargs)
@@ -104,6 +107,9 @@ class DeviceArray(NDArrayOperatorsMixin):
     def read(self):
         outside_capture("a read from the device")
         return self.host
+
+    def get(self):
+        return self.read().copy()
 
     def set(self, values):
         assert (values.shape, values.dtype) == (self.shape, self.dtype)

@@ -21,6 +21,7 @@ from minidecode.models.layers import Linear, as_mask, attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array
 
+INSTALL = 'pip install ".[cuda13]", or ".[cuda12]" for a driver that supports only CUDA 12'
 # Threads share one cuBLAS handle, and a thread that waits for the device would spoil a recording.
 ONE_AT_A_TIME = threading.RLock()
 
@@ -28,13 +29,28 @@ ONE_AT_A_TIME = threading.RLock()
 @cache
 def cupy() -> Any:
     """CuPy, once it has been seen to work."""
+    from importlib.metadata import packages_distributions
+
+    installed = sorted(set(packages_distributions().get("cupy", ())))
+    if len(installed) > 1:
+        raise OSError(
+            f"two CuPys are installed, and they overwrite each other: pip uninstall "
+            f"{' '.join(installed)}, and then {INSTALL}"
+        )
     try:
         import cupy
         import nvmath.bindings.cublas  # noqa: F401
     except ImportError as error:
-        raise OSError(f'the GPU needs the gpu extra: pip install ".[gpu]" ({error})') from error
+        if not installed:
+            raise OSError(f"the GPU needs CuPy: {INSTALL}") from error
+        if (error.name or "").startswith("nvmath"):
+            raise OSError("the GPU needs nvmath beside CuPy: pip install nvmath-python") from error
+        raise OSError(
+            f"{installed[0]} is installed, but cannot be imported ({error}). Before you install "
+            f"another CuPy, remove it: pip uninstall {installed[0]}"
+        ) from error
     try:
-        cupy.zeros(1).sum()  # needs a card, a driver and the kernel compiler
+        (cupy.zeros(1) + 1).get()  # needs a card, a driver and the kernel compiler
         _cublas()
     except Exception as error:  # each missing piece has an error of its own
         raise OSError(f"no usable CUDA GPU was found: {error}") from error

@@ -72,6 +72,8 @@ def test_two_steps_in_turn_through_growth_and_changing_batches(cupy, both):
         {"prompt_lookup_num_tokens": 3, "temperature": 0.3},
         {"draft": "other", "temperature": 1.0},
         {"amateur": "other"},
+        {"choices": ["yes", "no"], "temperature": 2.0},
+        {"adjust": [lambda scores, prompt, output: scores / 2], "filters": [lambda x: x * 3]},
     ],
     ids=lambda settings: "-".join(settings) or "greedy",
 )
@@ -145,10 +147,21 @@ def test_padding_repeats_the_last_row_and_keeps_every_mark():
     assert [np.flatnonzero(row).tolist() for row in marks] == [[0], [5], [5, 512], [5, 512]]
 
 
-def test_without_cupy_the_message_names_the_extra(folder, monkeypatch):
+@pytest.mark.parametrize(
+    ("installed", "missing", "advice"),
+    [
+        ([], "cupy", r"CuPy: pip install \"\.\[cuda13\]"),
+        (["cupy-cuda13x"], "nvmath.bindings.cublas", "pip install nvmath-python$"),
+        (["cupy-cuda11x"], "cupy", "pip uninstall cupy-cuda11x$"),
+        (["cupy-cuda13x", "cupy-cuda12x"], "", "pip uninstall cupy-cuda12x cupy-cuda13x, and then"),
+    ],
+)
+def test_no_message_leads_to_a_second_cupy(folder, monkeypatch, installed, missing, advice):
     cuda.cupy.cache_clear()
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(OSError, match=r"\[gpu\]"):
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: {"cupy": installed})
+    for name, module in (simulated_gpu.MODULES | {missing: None}).items():
+        monkeypatch.setitem(sys.modules, name, module)
+    with pytest.raises(OSError, match=advice):
         minidecode.load(folder, device="cuda")
 
 
