@@ -4,7 +4,10 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -12,15 +15,27 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("weights/*/*.md"))]
 
 
+# An example, and the block of text straight after it, if any, which shows what it prints.
+EXAMPLE = re.compile(r"(?ms)^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?")
+DIVIDER = "=== the end of an example ===\n"
+
+
 def program(page):
     """A page's examples, in order, as one Python program."""
     lines = []
-    for language, code in re.findall(r"(?ms)^```(python|sh)\n(.*?)^```", page.read_text("utf-8")):
+    for language, code, _ in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "sh":
             script = re.sub(r"(?m)^pip install .*", "", code)  # .ci/run runs these
             code = f"import subprocess; subprocess.run(['bash', '-euc', {script!r}], check=True)"
-        lines.append(code)
+        lines += [code, f"print(end={DIVIDER!r}, flush=True)"]
     return "\n".join(lines)
+
+
+def matches(shown, printed):
+    """A line of dots stands for any lines."""
+    lines = [line.rstrip() for line in shown.strip("\n").split("\n")]
+    pattern = "".join("(.*\n)*?" if x.strip() == "..." else re.escape(x) + " *\n" for x in lines)
+    return re.fullmatch(pattern, printed.strip("\n") + "\n")
 
 
 def name(page):
@@ -34,16 +49,26 @@ def test_examples(page, tmp_path, from_hub):
         pytest.importorskip("matplotlib")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     (tmp_path / "example.py").write_text(program(page), "utf-8")
-    how = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}}
+    how = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PATH": path, "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"},
+    }
     done = subprocess.run([sys.executable, "example.py"], input=b"", capture_output=True, **how)
     assert done.returncode == 0, done.stderr.decode()
+    examples = EXAMPLE.findall(page.read_text("utf-8"))
+    for (_, code, shown), printed in zip(examples, done.stdout.decode().split(DIVIDER)):
+        assert not shown or matches(shown, printed), f"{code}\nprinted\n\n{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
 def test_every_setting_is_documented():
@@ -51,3 +76,17 @@ def test_every_setting_is_documented():
 
     manual = (ROOT / "docs" / "decoding.md").read_text("utf-8")
     assert [setting for setting in SETTINGS if not re.search(f"`{setting}[`=]", manual)] == []
+
+
+def test_the_reference_lists_real_names_and_all_that_are_exported():
+    manual, listed = (ROOT / "docs" / "reference.md").read_text("utf-8"), set()
+    for module, table in re.findall(r"(?ms)^## `([\w.]+)`\n(.*?)(?=^## |\Z)", manual):
+        if module.endswith("figures") and not find_spec("matplotlib"):
+            continue
+        for cell in re.findall(r"(?m)^\| (`.*?) \|", table):
+            for name in re.findall(r"`([\w.]+)", cell):
+                resolve_name(f"{module}.{name}")
+                listed.add(f"{module}.{name}")
+    for package in ("minidecode", "minidecode.show", "minidecode.testing", "minidecode.homework"):
+        exported = {f"{package}.{name}" for name in import_module(package).__all__}
+        assert exported - listed <= {"minidecode.filters"}
