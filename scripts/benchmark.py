@@ -24,6 +24,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import minidecode
+from minidecode.fast import cores
+from minidecode.fast.products import with_linear_layers
 from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
 
 PROMPT = "The weather today is"
@@ -36,7 +38,6 @@ class Work:
     settings: dict = field(default_factory=dict)
     prompt_length: int = 4
     prompts: int = 1
-    target: float | None = None
     peer: bool = True  # whether transformers can do it too
 
 
@@ -50,19 +51,19 @@ def beam(width):
 
 SUITES = {
     "main": [
-        Work("Greedy, 50 tokens", 50, target=3),
-        Work("Top-p 0.9, 50 tokens", 50, top_p(), target=3),
-        Work("16 top-p samples of 30", 30, top_p(16), target=2.3),
-        Work("64 top-p samples of 100", 100, top_p(64), target=2),
-        Work("Beam 4, 30 tokens", 30, beam(4), target=2),
-        Work("Beam 8, 30 tokens", 30, beam(8), target=1.7),
-        Work("Beam 4 after a 512-token prompt", 30, beam(4), 512, target=3),
-        Work("16 samples after a 512-token prompt", 30, top_p(16), 512, target=6),
-        Work("A 512-token prompt", 1, {}, 512, target=1.5),
-        Work("A 2,048-token prompt", 1, {}, 2048, target=1.2),
+        Work("Greedy, 40 tokens", 40),
+        Work("Top-p 0.9, 40 tokens", 40, top_p()),
+        Work("Beam 2, 30 tokens", 30, beam(2)),
+        Work("Beam 4, 30 tokens", 30, beam(4)),
+        Work("Beam 8, 30 tokens", 30, beam(8)),
+        Work("16 top-p samples of 25", 25, top_p(16)),
+        Work("64 top-p samples of 30", 30, top_p(64)),
+        Work("Beam 4 after a 512-token prompt", 30, beam(4), 512),
+        Work("16 samples after a 512-token prompt", 30, top_p(16), 512),
+        Work("A 450-token prompt", 1, {}, 450),
+        Work("An 1,800-token prompt", 1, {}, 1800),
     ],
     "large": [
-        Work("Beam 2, 30 tokens", 30, beam(2)),
         Work("Beam 200, 10 tokens", 10, beam(200)),
         Work("1,000 top-p samples of 8", 8, top_p(1000)),
         Work("500 prompts of 12, 8 tokens each", 8, {}, 12, 500),
@@ -95,10 +96,10 @@ SUITES = {
         Work("Exact search, 100 nodes", 8, {"exact_search": 100}, peer=False),
     ],
     "gpu": [
-        Work("Greedy, 50 tokens", 50, target=8),
-        Work("Beam 8, 30 tokens", 30, beam(8), target=5),
-        Work("64 top-p samples of 30", 30, top_p(64), target=3),
-        Work("256 top-p samples of 30", 30, top_p(256), target=1),
+        Work("Greedy, 50 tokens", 50),
+        Work("Beam 8, 30 tokens", 30, beam(8)),
+        Work("64 top-p samples of 30", 30, top_p(64)),
+        Work("256 top-p samples of 30", 30, top_p(256)),
     ],
 }
 
@@ -118,10 +119,31 @@ def race(functions, seconds):
     return np.min(rounds, axis=0).tolist()
 
 
-def row(name, times, target=None):
+def row(name, times, least=None):
+    """`least` is the time that the arithmetic alone would take."""
     ours, *peers = times
     cells = [f"{t:.2f} s | {t / ours:.2f}" for t in peers] + [" | "] * (2 - len(peers))
-    print(f"| {name} | {ours:.2f} s | {' | '.join(cells)} | {target or ''} |", flush=True)
+    above = f"{ours / least - 1:.0%}" if least else ""
+    print(f"| {name} | {ours:.2f} s | {' | '.join(cells)} | {above} |", flush=True)
+
+
+def arithmetic_floor(peer, sequences, length, rows_of_logits):
+    """The seconds that a pass's multiplications take, at the rate of one large square product."""
+    config, square = peer.config, np.ones((2048, 2048), np.float32)
+    rate = 2048**3 / race([lambda: square @ square], 1)[0]
+    head = config.vocab_size * config.hidden_size
+    each_token = peer.num_parameters(exclude_embeddings=True)
+    each_pair = 2 * config.hidden_size * config.num_hidden_layers  # query by key, weight by value
+    in_blocks = sequences * (length * each_token + length**2 / 2 * each_pair)
+    return (in_blocks + rows_of_logits * head) / rate
+
+
+def floor_of(work, peer):
+    """Only for work that is mostly reading prompts: decoding waits on memory instead."""
+    if work.prompts * work.prompt_length < 50 * work.new_tokens or peer.device.type != "cpu":
+        return None
+    length = work.prompt_length + work.new_tokens - 1
+    return arithmetic_floor(peer, work.prompts, length, work.prompts * work.new_tokens)
 
 
 def runners(work, model, peers):
@@ -142,24 +164,24 @@ def peer_runner(peer, prompts, settings):
     return lambda: peer.generate(ids, **extra | settings).tolist()
 
 
-def floor(model, peers, seconds):
-    """A token must read every weight once. Time just that, as one matrix-vector product."""
-    size = peers[0].num_parameters()
-    if peers[0].config.model_type == "gpt2":
-        size -= peers[0].transformer.wpe.weight.numel()  # looked up, not read
-    weights = np.ones(size, np.float32)
+def bare_products(model, seconds):
+    """A token must read every weight once. Time just that: each layer's matrix times a vector."""
+    matrices = []
+    with_linear_layers(model.network, lambda weight, bias: matrices.append(weight))
+    vectors = [np.ones(matrix.shape[1], np.float32) for matrix in matrices]
+    work = SUITES["main"][0]
 
-    def reader(width):
-        matrix, vector = weights[: size // width * width].reshape(-1, width), np.ones(width, "f4")
-        return lambda: [matrix @ vector for _ in range(50)]
+    def products():
+        for _ in range(work.new_tokens):
+            for matrix, vector in zip(matrices, vectors):
+                matrix @ vector
 
-    greedy, width = next(runners(SUITES["main"][0], model, [])), peers[0].config.hidden_size
-    ours, *floors = race([greedy, reader(4096), reader(width)], 2 * seconds)
-    print(f"\nGreedy takes {ours * 20:.1f} ms a token. Reading {size * 4e-6:.0f} MB of weights:")
-    for rows, least in zip([4096, width], floors):
-        print(
-            f"in rows of {rows}, {least * 20:.1f} ms; greedy is {ours / least - 1:.0%} above that"
-        )
+    times = race([next(runners(work, model, [])), products], seconds)
+    ours, least = (1000 * each / work.new_tokens for each in times)
+    print(
+        f"\nGreedy takes {ours:.1f} ms a token, which is {ours / least - 1:.0%} above the "
+        f"{least:.1f} ms of its bare products ({sum(m.nbytes for m in matrices) / 1e6:.0f} MB)."
+    )
 
 
 def child(code):
@@ -182,7 +204,7 @@ ids = model.generate(**tokenizer({PROMPT!r}, return_tensors="pt"), max_new_token
 print(tokenizer.decode(ids[0]))"""
     peaks = {}
     times = race([lambda c=c: peaks.update({c: child(c)}) for c in (ours, theirs)], 3 * seconds)
-    row(f"Whole process, 50 greedy tokens ({peaks[ours]} against {peaks[theirs]} MiB)", times, 4)
+    row(f"Whole process, 50 greedy tokens ({peaks[ours]} against {peaks[theirs]} MiB)", times)
 
 
 def other_features(name, model, peers, seconds):
@@ -190,7 +212,13 @@ def other_features(name, model, peers, seconds):
     text = tuple(np.random.default_rng(0).integers(100, 10_000, 4000).tolist())
     ids = torch.tensor([text], device=peers[0].device)
     scorers = [torch.no_grad()(lambda p=p: p(ids, labels=ids).loss.item()) for p in peers]
-    row("Scoring 4,000 tokens", race([lambda: model.score(text), *scorers], seconds))
+    times = race([lambda: model.score(text), *scorers], seconds)
+    row("Scoring 4,000 tokens", times, arithmetic_floor(peers[0], 1, len(text), len(text)))
+
+    choices = [f" {number} apples" for number in range(1000)]
+    for how, settings in ("The likeliest", {}), ("A draw", {"do_sample": True}):
+        choose = partial(model.generate, "She bought", choices=choices, **settings)
+        row(f"{how} of 1,000 choices", race([choose], 0))
 
     def chat():
         messages = []
@@ -276,25 +304,28 @@ def main(scratch):
         return speculation(model, args.seconds)
     peers = [load_peer(torch.float32)] + ([] if args.no_bfloat16 else [load_peer(torch.bfloat16)])
     first, *_ = race(list(runners(SUITES["main"][0], model, peers)), 0)
+    blas = cores.blas()
+    print(f"NumPy {np.__version__}, on {blas.name} with the kernel {blas.kernel or 'unknown'}.")
     print(f"{name} on {args.device}. The first call, with any warm-up, took {first:.2f} s.\n")
-    print("| Work | minidecode | transformers float32 | Ratio | bfloat16 | Ratio | Target |")
+    print("| Work | minidecode | transformers float32 | Ratio | bfloat16 | Ratio | Above floor |")
     print("|---|---|---|---|---|---|---|")
     for work in SUITES[suite]:
         if wanted(work.name) and work.prompt_length + work.new_tokens <= model.context:
-            row(work.name, race(list(runners(work, model, peers)), args.seconds), work.target)
+            times = race(list(runners(work, model, peers)), args.seconds)
+            row(work.name, times, floor_of(work, peers[0]))
 
     if suite == "gpu" and wanted("compiled"):
         [ours] = runners(SUITES["gpu"][0], model, [])
         static = {"max_new_tokens": 50, "min_new_tokens": 50, "cache_implementation": "static"}
         compiled = peer_runner(peers[0], [(100, 101, 102, 103)], static)
         compiled()  # on a GPU, a static cache makes transformers compile the model
-        row("Greedy, against the compiled static cache", race([ours, compiled], args.seconds), 1)
+        row("Greedy, against the compiled static cache", race([ours, compiled], args.seconds))
     if suite == "large" and wanted("other features"):
         other_features(name, model, peers, args.seconds)
     if suite == "main" and wanted("whole process") and not args.random_weights:
         whole_process(name, args.seconds)
-    if suite == "main" and wanted("floor"):
-        floor(model, peers, args.seconds)
+    if suite == "main" and wanted("bare products") and args.device == "cpu":
+        bare_products(model, args.seconds)
 
 
 if __name__ == "__main__":
