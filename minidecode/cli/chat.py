@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from minidecode.cli.generate import print_stream, report
-from minidecode.cli.options import model_options, opened, progress_bar, setting_options
+from minidecode.cli.options import model_options, opened, setting_options
 from minidecode.cli.terminal import as_text
 from minidecode.generation.chat import without_oldest_turns
+from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.loading.template import Messages, Variables
 from minidecode.loading.text import MOST_BYTES

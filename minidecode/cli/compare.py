@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import given_texts, model_options, progress_bar, setting_options
+from minidecode.cli.options import given_texts, model_options, setting_options
+from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.step import Tokens

@@ -8,17 +8,13 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import (
-    given_texts,
-    model_options,
-    progress_bar,
-    read_text,
-    setting_options,
-)
+from minidecode.cli.options import given_texts, model_options, read_text, setting_options
 from minidecode.cli.terminal import as_text
+from minidecode.generation.progress import progress_bar
 from minidecode.generation.run import Run
 from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
+from minidecode.saving import writable
 
 
 @click.command()
@@ -51,7 +47,6 @@ def generate(
     minidecode generate "My plan is" --num-beams 4 --html search.html
     """
     from minidecode import show
-    from minidecode.show.saving import writable
 
     count = parse(settings)["num_return_sequences"]  # report a mistake before any download
     texts = given_texts(*prompts)

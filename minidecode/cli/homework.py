@@ -66,7 +66,7 @@ def printable_errors() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        from minidecode.homework.judge import printable
+        from minidecode.escaping import printable
 
         raise ValueError(printable(str(error))) from error
 

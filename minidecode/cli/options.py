@@ -9,7 +9,6 @@ from typing import IO, Any, TypeVar
 import click
 
 from minidecode.cli.own_code import OwnFunction
-from minidecode.generation.run import Run
 from minidecode.generation.settings import SETTINGS
 from minidecode.settings import (
     Biases,
@@ -111,12 +110,3 @@ def given_texts(*arguments: str) -> list[str]:
     if arguments.count("-") > 1:
         raise click.UsageError("Standard input can be read only once, so give - only once.")
     return [read_text(Path("-")) if text == "-" else text for text in arguments]
-
-
-def progress_bar(run: Run) -> Any:
-    """A bar on standard error, if that is a terminal. It ends early if the sequences do."""
-    from tqdm import tqdm
-
-    bar = tqdm(total=run.most_prefixes, unit="token", leave=False, disable=None)
-    run.watchers.append(lambda record: bar.update(len(record.parents)))
-    return bar

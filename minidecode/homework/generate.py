@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from minidecode.escaping import printable
 from minidecode.homework.exercises import LADDER
 from minidecode.homework.exercises.greedy import greedy
 from minidecode.homework.inputs import Function
-from minidecode.homework.judge import printable
 from minidecode.homework.ladder import built_in
 from minidecode.homework.observe import described
 from minidecode.model import Model

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from minidecode.escaping import as_cell
 from minidecode.homework.assignment import Assignment
 from minidecode.homework.handin import Files
-from minidecode.homework.judge import printable
 
 WORKERS = min(4, os.cpu_count() or 1)  # each waits for one student's process
 
@@ -29,12 +29,6 @@ def write_grades(assignment: Assignment, students: Mapping[str, Files], output: 
                 marks = assignment.marks(verdicts)
                 numbers = [f"{mark:.10g}" for mark in (math.fsum(marks), *marks)]
                 feedback = "\n".join(str(verdict) for verdict in verdicts if not verdict)
-                table.writerow([_as_cell(name), *numbers, _as_cell(feedback)])
+                table.writerow([as_cell(name), *numbers, as_cell(feedback)])
         finally:
             pool.shutdown(cancel_futures=True)  # after Ctrl-C, start on no more students
-
-
-def _as_cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, and holds 32,767 characters."""
-    text = printable(text)
-    return ("'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text)[:32_000]

@@ -1,6 +1,5 @@
 """Compare what a function did with the solution, give the marks, and name known mistakes."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minidecode.escaping import printable
 from minidecode.homework.compare import same
 from minidecode.homework.exercise import UNCHANGED, Aspect, Case, Exercise, Mistake, Symptom
 from minidecode.homework.feedback import miscounts, what_went_wrong
@@ -21,8 +21,6 @@ Trials = dict[Case, Observation]
 # What comes of reading an answer that is not even the right kind of thing.
 WRONG_KIND = LookupError, TypeError, ValueError, OverflowError
 OVERWRITES = Mistake("overwrites its input", "The caller still needs that array.")
-# Characters that a terminal would obey, that reorder text, or that UTF-8 cannot hold.
-CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,6 @@ class Verdict:
         if "\n" in self.feedback:
             return f"{head}\n{textwrap.indent(self.feedback, ' ' * 6)}\n"
         return f"{head}: {self.feedback}" if self.feedback else head
-
-
-def printable(text: str) -> str:
-    """The text, with each control character spelled out."""
-    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def judge(exercise: Exercise, outcomes: Sequence[Outcome], seed: int = 0) -> Verdict:

@@ -8,11 +8,12 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.generation.run import Run
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
-from minidecode.show import runs, saving, svg
+from minidecode.show import runs, svg
 from minidecode.show.frames import Frame, answer_frame
 from minidecode.show.labels import Labels, Vocabulary, last, readable
 from minidecode.show.tree import Tree

@@ -185,7 +185,7 @@ def test_a_failure_while_writing_leaves_nothing_to_block_a_retry(
 
     with monkeypatch.context() as patches:
         patches.setattr(os, "dup2", lambda *given: None)  # the command's answer to a full disk
-        for owner, name in (Path, "write_text"), (Path, "write_bytes"), (gradebook, "printable"):
+        for owner, name in (Path, "write_text"), (Path, "write_bytes"), (gradebook, "as_cell"):
             patches.setattr(owner, name, failing(getattr(owner, name)))
         assert homework(command, *arguments, "top_k", "top_p").exit_code == 1
     assert calls and not list(out.iterdir())

@@ -17,12 +17,15 @@ def writable(path: str | Path) -> Path:
     return real
 
 
-def write(path: str | Path, text: str) -> None:
+def write(path: str | Path, content: str | bytes) -> None:
     real = writable(path)
     try:
         with TemporaryDirectory(dir=real.parent, prefix=".saving-") as folder:
             aside = Path(folder, real.name)
-            aside.write_text(text, encoding="utf-8")
+            if isinstance(content, str):
+                aside.write_text(content, encoding="utf-8")
+            else:
+                aside.write_bytes(content)
             if real.exists():
                 aside.chmod(real.stat().st_mode)
             aside.replace(real)
