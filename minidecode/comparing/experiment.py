@@ -1,0 +1,124 @@
+"""Decode the same prompts with each method, and measure what comes out."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, Unpack
+
+from minidecode.comparing.measures import against_references, measure, reference_metrics
+from minidecode.comparing.results import Comparison, Result
+from minidecode.decoders.hypothesis import Completion, require_positive
+from minidecode.decoders.methods import MOST_SEQUENCES
+from minidecode.escaping import printable
+from minidecode.generation.keywords import Keywords
+from minidecode.generation.progress import progress_bar
+from minidecode.generation.settings import parse
+from minidecode.loading.codec import Prompt
+from minidecode.model import Model
+
+Methods = Mapping[str, Mapping[str, Any]]  # a name -> settings of `generate`
+
+USUAL_METHODS: Methods = {
+    "greedy": {},
+    "temperature 0.5": {"temperature": 0.5},
+    "temperature 1": {"temperature": 1.0},
+    "temperature 1.5": {"temperature": 1.5},
+    "top-k 40": {"top_k": 40},
+    "top-p 0.9": {"top_p": 0.9},
+    "beam 4": {"num_beams": 4},
+}
+
+
+def compare(
+    model: Model,
+    prompts: Prompt | list[Prompt],
+    methods: Methods = USUAL_METHODS,
+    *,
+    samples: int = 1,
+    references: list[str] | None = None,
+    max_new_tokens: int | None = None,
+    **settings: Unpack[Keywords],
+) -> Comparison:
+    """Run each method `samples` times on each prompt. Print the result to see its table.
+
+    A method is a name and some settings of `generate`, as in {"nucleus": {"top_p": 0.9}}. The other
+    keywords are settings for every method. `references` holds a good output for each prompt.
+    """
+    prompts = prompts if isinstance(prompts, list) else [prompts]
+    shared = {"max_new_tokens": max_new_tokens, **settings}
+    experiment = Experiment(prompts, methods, shared, samples, references)
+    return experiment.comparison(model, list(experiment.results(model)))
+
+
+class Experiment:
+    """`compare` in stages. Making one checks all that can be checked without a model."""
+
+    def __init__(
+        self,
+        prompts: list[Prompt],
+        methods: Methods,
+        shared: Mapping[str, Any],
+        samples: int,
+        references: list[str] | None,
+    ) -> None:
+        require_positive(samples=samples)
+        if not prompts:
+            raise ValueError("there are no prompts")
+        if references is not None:
+            _check_references(references, len(prompts))
+        self.prompts, self.samples, self.references = prompts, int(samples), references
+        self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
+        self.metrics = reference_metrics() if references else {}
+
+    def results(self, model: Model) -> Iterator[Result]:
+        """Each method's result, as soon as it is known."""
+        for settings in self.methods.values():  # any mistake shows now, not after a long wait
+            model.start(self.prompts, **settings)
+        model.generate(self.prompts[0], 1)  # so that no method's time includes loading the weights
+        for name in self.methods:
+            outputs, seconds = self._decode(model, name)
+            measures = measure(outputs)
+            for title, metric in self.metrics.items():
+                measures[title] = against_references(metric, outputs, self.references or [])
+            yield Result(name, outputs, measures, seconds)
+
+    def comparison(self, model: Model, results: Sequence[Result]) -> Comparison:
+        texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
+        return Comparison(texts, self.references, {result.method: result for result in results})
+
+    def _decode(self, model: Model, name: str) -> tuple[list[list[Completion]], float]:
+        """One method's outputs for each prompt, and the seconds that they took.
+
+        A prompt is given once for each sample, so that the samples are independent under any
+        method. num_return_sequences would give beam search's runners-up.
+        """
+        repeated = [prompt for prompt in self.prompts for _ in range(self.samples)]
+        start = time.perf_counter()
+        run = model.start(repeated, **self.methods[name])
+        with progress_bar(run, printable(name)):
+            outputs = run.by_prompt
+        seconds = time.perf_counter() - start
+        firsts = range(0, len(outputs), self.samples)
+        return [list(chain(*outputs[first : first + self.samples])) for first in firsts], seconds
+
+
+def _check_references(references: list[str], prompts: int) -> None:
+    if isinstance(references, str) or not all(isinstance(r, str) and r.strip() for r in references):
+        raise ValueError("references must be a list of texts, none of them empty")
+    if len(references) != prompts:
+        raise ValueError(f"there are {prompts:,} prompts, but {len(references):,} references")
+
+
+def _checked_methods(methods: Methods, shared: Mapping[str, Any], runs: int) -> Methods:
+    """Each method's own settings, on top of the shared ones."""
+    items = methods.items() if isinstance(methods, Mapping) else []
+    if not items or not all(isinstance(n, str) and isinstance(own, Mapping) for n, own in items):
+        raise ValueError('methods must map names to settings, as in {"nucleus": {"top_p": 0.9}}')
+    whole = {name: {**shared, **own} for name, own in items}
+    for name, settings in whole.items():
+        try:
+            if runs * parse(settings).count > MOST_SEQUENCES:
+                raise ValueError(f"a method decodes at most {MOST_SEQUENCES:,} sequences")
+        except ValueError as error:
+            raise ValueError(f"method {name!r}: {error}") from None
+    return whole

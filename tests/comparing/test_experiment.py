@@ -1,0 +1,95 @@
+import csv
+import sys
+
+import numpy as np
+import pytest
+
+from minidecode.comparing import compare
+from minidecode.testing import tiny_model
+
+PROMPTS = ["w1", "w2 w3", "w4"]
+
+
+@pytest.fixture
+def model():
+    return tiny_model(30)
+
+
+def test_outputs_are_generates_and_a_methods_settings_beat_the_shared_ones(model):
+    methods = {"nucleus": {"top_p": 0.9}, "short": {"num_beams": 3, "max_new_tokens": 2}}
+    results = compare(model, PROMPTS, methods, max_new_tokens=6, seed=1).results
+    for name, own in methods.items():
+        expected = model.generate(PROMPTS, **{"max_new_tokens": 6, "seed": 1} | own)
+        assert results[name].outputs == [[output] for output in expected]
+        assert results[name].seconds > 0
+
+
+def test_samples_are_independent_runs_and_never_runners_up(model):
+    methods = {"beam": {"num_beams": 3}, "best of 2": {"best_of": 2, "min_new_tokens": 5}}
+    results = compare(model, PROMPTS, methods, samples=3, max_new_tokens=5, seed=0).results
+    for prompt, outputs in zip(PROMPTS, results["beam"].outputs, strict=True):
+        [best] = model.generate(prompt, 5, num_beams=3)
+        assert [output.tokens for output in outputs] == [best.tokens] * 3
+    assert [len({o.tokens for o in outputs}) for outputs in results["best of 2"].outputs] == [3] * 3
+
+
+def test_the_prompts_share_batches(model, monkeypatch):
+    sizes, step = [], model.step()
+    monkeypatch.setattr(
+        model, "step", lambda: lambda rows: (sizes.append(len(rows)), step(rows))[1]
+    )
+    compare(model, PROMPTS, {"greedy": {}}, max_new_tokens=4, min_new_tokens=4)
+    assert sizes[-4:] == [3] * 4 and len(sizes) == 5  # the first call is the warm-up
+
+
+def test_the_table_has_a_row_for_each_method_and_names_stay_text(model):
+    methods = {"a\x1b[2J": {}, "two": {"num_beams": 2, "num_return_sequences": 2}}
+    comparison = compare(model, PROMPTS, methods, max_new_tokens=4)
+    heading, first, second, _, *notes = str(comparison).splitlines()
+    value, margin = comparison.results["two"].measures["logprob_per_token"]
+    assert second.split()[:3] == ["two", f"{value:.2f}", f"±{margin:.2f}"]
+    assert first.startswith(r"a\x1b[2J ") and len(heading) == len(first) == len(second)
+    assert "3 prompts" in notes[0] and "more outputs than others" in notes[1]
+    assert "±" not in str(compare(model, (1, 2), max_new_tokens=2))
+
+
+def test_the_csv_has_every_output_and_text_stays_text(tiny, tmp_path):
+    prompts, formula = ['é, "so"\nthen', " +1\x1b"], "=1+1"
+    comparison = compare(tiny, prompts, {"@mine": {"choices": [formula]}}, samples=2)
+    comparison.save_csv(tmp_path / "outputs.csv")
+    with open(tmp_path / "outputs.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["prompt"] for row in rows] == [prompts[0]] * 2 + [r"' +1\x1b"] * 2
+    assert {(row["method"], row["output"]) for row in rows} == {("'@mine", "'=1+1")}
+    assert [row["prompt_number"] + row["output_number"] for row in rows] == ["11", "12", "21", "22"]
+    logprobs = [[output.logprob for output in own] for own in comparison.results["@mine"].outputs]
+    assert [float(row["logprob"]) for row in rows] == np.ravel(logprobs).tolist()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"prompts": []}, "no prompts"),
+        ({"prompts": ["w1", "w1 " * 99], "samples": 3}, "prompt 2: "),
+        ({"samples": 0}, "samples must be"),
+        ({"samples": 10**9}, "at most 100,000"),
+        ({"references": ["a", "b"]}, "3 prompts, but 2 references"),
+        ({"references": "abc"}, "list of texts"),
+        ({"references": ["a", " ", "c"]}, "none of them empty"),
+        ({"methods": [{"top_p": 0.9}]}, "map names to settings"),
+        ({"methods": {"top_p": 0.9}}, "map names to settings"),
+        ({"methods": {"a": {}, "b": {"top_p": 2}}}, "method 'b': top_p must be"),
+        ({"methods": {"a": {}, "b": {"mmi": "bidi", "num_beams": 2}}}, "mmi needs a model"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_decoded(model, monkeypatch, given, message):
+    monkeypatch.setattr(model, "step", lambda: lambda prefixes: pytest.fail("it decoded"))
+    with pytest.raises(ValueError, match=message):
+        compare(model, **{"prompts": PROMPTS} | given)
+
+
+def test_only_references_need_sacrebleu(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacrebleu", None)
+    assert "bleu" not in compare(model, "w1", max_new_tokens=1).results["greedy"].measures
+    with pytest.raises(ModuleNotFoundError, match=r"\[bleu\]"):
+        compare(model, "w1", references=["w2"])
