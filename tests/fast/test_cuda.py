@@ -90,6 +90,15 @@ def test_trace(both):
     assert_close(gpu.logit_lens(1), cpu.logit_lens(1))
 
 
+def test_the_figures_of_a_trace(both):
+    pytest.importorskip("matplotlib")
+    from minidecode.show import figures
+
+    for draw in (figures.attention, figures.logit_lens):
+        cpu, gpu = (draw(model, "abc").axes[0].images[0].get_array() for model in both)
+        assert_close(gpu, cpu)
+
+
 def test_score(both):
     cpu, gpu = (model.score("some text").token_logprobs for model in both)
     assert gpu == pytest.approx(cpu, abs=1e-3)

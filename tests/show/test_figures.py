@@ -7,7 +7,9 @@ import pytest
 
 import minidecode
 from minidecode import filters
+from minidecode.comparing import compare
 from minidecode.models.table import Table
+from minidecode.step import softmax
 from minidecode.testing import Mismatch, assert_counts_match, tiny_model
 
 pytest.importorskip("matplotlib")
@@ -54,8 +56,60 @@ def test_attention_has_a_row_for_each_output_token_and_a_column_for_each_source_
     assert weights.shape == (len(output.tokens), len(model.encode(prompt)))
     assert weights.sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert "".join(texts(panel.get_xticklabels())) == "␣Where␣is␣my␣father?<eom>"
-    with pytest.raises(ValueError, match="not an RNN"):
-        figures.attention(tiny_model(), "w1", output)
+    with pytest.raises(ValueError, match="give an output"):
+        figures.attention(model, prompt)
+
+
+def test_attention_has_a_panel_for_each_head_of_a_transformers_layer():
+    model = tiny_model(depth=2)
+    weights = model.trace("w1 w3 w2").attention
+    for how, expected in [
+        ({}, weights[0]),
+        ({"layer": 1, "heads": [4, 0, 2]}, weights[1, [4, 0, 2]]),
+    ]:
+        panels = rendered(figures.attention(model, "w1 w3 w2", **how))
+        drawn = [image.get_array() for panel in panels for image in panel.images]
+        np.testing.assert_array_equal(drawn, expected)
+        assert texts(panels[0].get_yticklabels()) == ["␣w1", "␣w3", "␣w2"]
+    assert panels[0].get_title() == "layer 1, head 4"
+    for wrong in [{"layer": 2}, {"layer": -1}, {"heads": [6]}, {"heads": []}, {"heads": 1}]:
+        with pytest.raises(ValueError, match="from 0 to"):
+            figures.attention(model, "w1", **wrong)
+
+
+@pytest.mark.parametrize(("prompt", "healing"), [("a$ ", None), ("a$ ", False), ("a$b", True)])
+def test_attention_over_an_output_shows_the_tokens_that_the_model_read(tiny, prompt, healing):
+    run = tiny.start(prompt, 2, token_healing=healing)
+    [output] = run.completions()
+    panel = rendered(figures.attention(tiny, prompt, output, heads=[0]))[0]
+    expected = tiny.trace(run.starts[0].prefix + output.tokens).attention[0, 0]
+    np.testing.assert_array_equal(panel.images[0].get_array(), expected)
+
+
+def test_the_logit_lens_has_a_row_for_each_depth_and_ends_in_the_real_prediction():
+    model, prompt = tiny_model(9, depth=3), "w1 w3 w2 w5"
+    panel = rendered(figures.logit_lens(model, prompt, last=2))[0]
+    trace = model.trace(prompt)
+    chances = [softmax(trace.logit_lens(blocks))[-2:].max(axis=-1) for blocks in range(4)]
+    np.testing.assert_allclose(panel.images[0].get_array(), chances, atol=1e-5)
+    assert texts(panel.get_xticklabels()) == ["␣w2", "␣w5"]
+    assert panel.texts[-1].get_text() == model.generate(prompt, 1)[0].text.replace(" ", "␣")
+    with pytest.raises(ValueError, match="is an RNN"):
+        figures.logit_lens(minidecode.load("shakespeare"), "Hello")
+
+
+@pytest.mark.parametrize("prompts", [["w1"], ["w1", "w2", "w3"]])
+def test_likelihood_and_diversity_has_a_point_for_each_method(prompts):
+    methods = {r"_$\nonsense$": {}, "sampling": {"do_sample": True}}
+    comparison = compare(tiny_model(12), prompts, methods, max_new_tokens=5, seed=0)
+    figure = figures.likelihood_and_diversity(comparison)
+    [panel] = rendered(figure)
+    for point, result in zip(panel.containers, comparison.results.values(), strict=True):
+        x, y = result.measures["distinct_2"], result.measures["logprob_per_token"]
+        assert point.lines[0].get_xydata().tolist() == [[x.value, y.value]]
+        lengths = [np.ptp(bar.get_segments()[0], axis=0).max() for bar in point.lines[2]]
+        assert lengths == pytest.approx([2 * x.margin, 2 * y.margin] if prompts[1:] else [])
+    assert texts(figure.legends[0].get_texts()) == list(methods)
 
 
 def test_counts_marks_failures_outside_their_bands():
