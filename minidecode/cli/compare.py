@@ -1,68 +1,187 @@
 """minidecode compare"""
 
+import io
 import json
 import shutil
 import textwrap
 from dataclasses import asdict
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import click
 
-from minidecode.cli.options import given_texts, model_options, setting_options
+from minidecode import saving
+from minidecode.cli.methods import read_methods
+from minidecode.cli.options import given_texts, model_options, read_text, setting_options
+from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
+from minidecode.comparing.measures import repetition
+from minidecode.comparing.results import Comparison, Result, heading, row
+from minidecode.escaping import printable
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
-from minidecode.model import DEFAULT_MODEL, load
-from minidecode.step import Tokens
+from minidecode.model import DEFAULT_MODEL, Model, load
 
-METHODS: dict[str, dict[str, Any]] = {
-    "greedy": {},
-    "temperature 0.5": {"temperature": 0.5},
-    "temperature 1": {"temperature": 1.0},
-    "temperature 1.5": {"temperature": 1.5},
-    "top-k 40": {"top_k": 40},
-    "top-p 0.9": {"top_p": 0.9},
-    "beam 4": {"num_beams": 4},
-}
+PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 @click.command()
-@click.argument("prompt")
+@click.argument("prompts", nargs=-1, metavar="PROMPT...")
+@click.option("--prompts", "file", type=Path, metavar="FILE", help="Read prompts, one a line.")
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    callback=read_methods,
+    metavar="SETTING=VALUE,...",
+    help='Any settings of generate, or "greedy". May be repeated. Seven usual ones by default.',
+)
+@click.option("--samples", type=int, help="How often to run each method on each prompt.")
+@click.option(
+    "--references",
+    type=Path,
+    metavar="FILE",
+    help="A good output for each line of --prompts. Adds BLEU and chrF.",
+)
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each method.")
+@click.option("--csv", type=Path, metavar="FILE", help="Save every output.")
+@click.option("--plot", type=Path, metavar="FILE", help="Draw likelihood against diversity.")
 @setting_options("max_new_tokens", "min_new_tokens", "stop", "seed")
-def compare(prompt: str, name: str, device: str, as_json: bool, **settings: Any) -> None:
-    """Decode one PROMPT in several ways, side by side.
+def compare(
+    prompts: tuple[str, ...],
+    file: Path | None,
+    methods: Methods,
+    samples: int | None,
+    references: Path | None,
+    name: str,
+    device: str,
+    as_json: bool,
+    csv: Path | None,
+    plot: Path | None,
+    **settings: Any,
+) -> None:
+    """Decode in several ways. One PROMPT shows the texts, and more give a table of measures.
 
-    "repeats" is the share of an output's token trigrams that it has already used.
+    "repeats" is the share of an output's token trigrams that it has already used. "distinct-n" is
+    the number of different n-grams in all of a method's outputs, over the number of words.
 
     \b
     minidecode compare "The weather today is" --seed 0
+    minidecode compare --prompts prompts.txt --method top_p=0.9 --method num_beams=4
     """
-    parse(settings)
-    [prompt], model = given_texts(prompt), load(name, device)
+    parse(settings)  # report a mistake before any download
+    if len(prompts) == 1 and samples is None and not (file or methods or references or csv or plot):
+        [prompt] = given_texts(*prompts)
+        side_by_side(load(name, device), prompt, settings, as_json)
+        return
+
+    if bool(prompts) == bool(file):
+        raise click.UsageError("Give either a PROMPT or --prompts FILE.")
+    if references and not file:
+        raise click.UsageError("--references goes with --prompts FILE.")
+    check_files([file, references], csv, plot)
+    texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
+    try:  # an extra may be missing
+        runs = 1 if samples is None else samples
+        experiment = Experiment(list(texts), methods or USUAL_METHODS, settings, runs, answers)
+        if plot:
+            from minidecode.show import figures
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from error
+
+    comparison = run_and_print(experiment, load(name, device), as_json)
+    if csv:
+        comparison.save_csv(csv)
+    if plot:
+        figure = figures.likelihood_and_diversity(comparison)
+        figure.savefig(image := io.BytesIO(), format=plot.suffix[1:], dpi=150)
+        saving.write(plot, image.getvalue())
+
+
+def side_by_side(model: Model, prompt: str, settings: dict[str, Any], as_json: bool) -> None:
+    """The text of each of the usual methods, for one prompt."""
     step = model.step()  # shared, so that the prompt is computed once
-    runs = {m: model.start(prompt, step=step, **settings | own) for m, own in METHODS.items()}
-    heading = f"{'method':16}{'logprob':>8}{'repeats':>9}  "
+    runs = {
+        method: model.start(prompt, step=step, **{**settings, **own})
+        for method, own in USUAL_METHODS.items()
+    }
+    columns = f"{'method':16}{'logprob':>8}{'repeats':>9}  "
     if not as_json:
-        print(heading + "output")
+        print(columns + "output")
     for method, run in runs.items():
         with progress_bar(run):
             [result] = run.completions()
         repeats = repetition(result.tokens)
         if as_json:
-            print(
-                json.dumps({"method": method, "repetition": repeats} | asdict(result)), flush=True
+            line = json.dumps({"method": method, "repetition": repeats} | asdict(result))
+        else:
+            line = beside(f"{method:16}{result.logprob:8.1f}{repeats:9.0%}  ", result.text)
+        print(line, flush=True)
+
+
+def beside(label: str, text: str) -> str:
+    """The text, with its control codes spelt out, in a column to the right of the label."""
+    width = max(30, shutil.get_terminal_size().columns - len(label))
+    return label + ("\n" + " " * len(label)).join(textwrap.wrap(repr(text)[1:-1], width))
+
+
+def run_and_print(experiment: Experiment, model: Model, as_json: bool) -> Comparison:
+    """Each method's line is printed as it ends, so a later failure does not lose it."""
+    results: list[Result] = []
+    for result in experiment.results(model):
+        if not results and not as_json:
+            print(heading(result, experiment.methods))
+        print(json_line(result) if as_json else row(result, experiment.methods), flush=True)
+        results.append(result)
+    comparison = experiment.comparison(model, results)
+    if not as_json:
+        print("", *comparison.notes(), sep="\n")
+    if not as_json and len(comparison.prompts) == 1:
+        for result in results:
+            print(f"\n{printable(result.method)}")
+            print(*(beside("  ", output.text) for output in result.outputs[0]), sep="\n")
+    return comparison
+
+
+def json_line(result: Result) -> str:
+    values = {name: estimate.value for name, estimate in result.measures.items()}
+    margins = {name: estimate.margin for name, estimate in result.measures.items()}
+    sizes = {"seconds": result.seconds, "prompts": len(result.outputs), "outputs": result.count}
+    return json.dumps({"method": result.method, **values, "margins": margins, **sizes})
+
+
+def check_files(inputs: list[Path | None], csv: Path | None, plot: Path | None) -> None:
+    """Refuse now what could not be saved at the end, or would overwrite an input."""
+    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
+    paths = [path.resolve() for path in inputs if path]
+    paths += [saving.writable(path) for path in (csv, plot) if path]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("--prompts, --references, --csv and --plot must be different files.")
+
+
+def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[str] | None]:
+    """A prompt and its reference have the same line number, so that neither can slip."""
+    prompts = lines_of(file)
+    if not any(prompts):
+        raise ValueError(f"{file} has no prompts")
+    if not references:
+        return list(filter(None, prompts)), None
+    answers = lines_of(references)
+    for number, (prompt, answer) in enumerate(zip_longest(prompts, answers), 1):
+        if bool(prompt) != bool(answer):
+            full, empty = (file, references) if prompt else (references, file)
+            raise ValueError(
+                f"line {number} has text in {full}, but none in {empty}. Each reference must be on "
+                "the same line as its prompt: look for a title, or a missing or extra line"
             )
-            continue
-        width = max(30, shutil.get_terminal_size().columns - len(heading))
-        text = ("\n" + " " * len(heading)).join(textwrap.wrap(repr(result.text)[1:-1], width))
-        print(f"{method:16}{result.logprob:8.1f}{repeats:9.0%}  {text}", flush=True)
+    return list(filter(None, prompts)), list(filter(None, answers))
 
 
-def repetition(tokens: Tokens) -> float:
-    """
-    >>> repetition((1, 2, 3, 1, 2, 3))
-    0.25
-    """
-    trigrams = list(zip(tokens, tokens[1:], tokens[2:]))
-    return 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0.0
+def lines_of(path: Path) -> list[str]:
+    """The lines, less what an editor hides: final spaces, and joined files' byte-order marks."""
+    text = read_text(path)
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8")
+    return [line.removeprefix("\ufeff").rstrip() for line in text.split("\n")]

@@ -1,0 +1,166 @@
+import csv
+import json
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from minidecode.cli.compare import read_prompts
+from minidecode.cli.main import main
+from minidecode.cli.methods import read_methods
+from minidecode.comparing import compare
+
+OWN = """
+import numpy as np
+
+def only_id_5(logits):
+    return np.where(np.arange(logits.shape[-1]) == 5, 0.0, logits - np.inf)
+
+def adjust(scores, prompt, output):
+    return only_id_5(scores)
+
+def decoder(step, prompt, stopping, adjust):
+    from minidecode.decoders.greedy import greedy
+    return greedy(step, prompt, stopping, adjust=lambda scores, hypotheses: only_id_5(scores))
+
+def broken(logits):
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def run(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("prompts.txt").write_text("ab\ncd\nef\n")
+    Path("mine.py").write_text(OWN)
+
+    def run(*arguments):
+        shared = ["--model", tiny.name, "--max-new-tokens", "6", "--seed", "0"]
+        return CliRunner().invoke(main, ["compare", *shared, *arguments])
+
+    return run
+
+
+def objects(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_the_command_gives_the_numbers_of_the_function(run, tiny):
+    methods = {"top_p=0.9": {"top_p": 0.9}, "greedy": {}}
+    expected = compare(tiny, ["ab", "cd", "ef"], methods, samples=2, max_new_tokens=6, seed=0)
+    arguments = ["--prompts", "prompts.txt", "--samples", "2", *(f"--method={m}" for m in methods)]
+    printed = objects(run(*arguments, "--json"))
+    for line, result in zip(printed, expected.results.values(), strict=True):
+        assert (line["method"], line["prompts"], line["outputs"]) == (result.method, 3, 6)
+        assert {name: (line[name], line["margins"][name]) for name in line["margins"]} == (
+            result.measures
+        )
+    tables = [table.splitlines() for table in (run(*arguments).stdout, str(expected))]
+    assert [line[:-8] for line in tables[0]] == [line[:-8] for line in tables[1]]  # not the seconds
+
+
+def test_one_prompt_with_methods_shows_the_texts_too(run):
+    assert run("ab", "--method", "choices=\x1b!").stdout.endswith("\nchoices=\\x1b!\n  \\x1b!\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("beam 4", {"num_beams": 4}),
+        ("Num-Beams = 4, length_penalty=1", {"num_beams": 4, "length_penalty": 1.0}),
+        ("do_sample=true,early_stopping=never ", {"do_sample": True, "early_stopping": "never"}),
+        ("token_healing=False", {"token_healing": False}),
+        ("stop=,,stop= a, b,top_k=3", {"stop": (",", " a, b"), "top_k": 3}),
+        ("logit_bias= the=-2,logit_bias=7=1", {"logit_bias": {" the": -2.0, 7: 1.0}}),
+        ("draft=org/name", {"draft": "org/name"}),
+    ],
+)
+def test_a_method_is_read_as_generates_options_are(text, settings):
+    assert read_methods(click.Context(main), None, (text,)) == {text: settings}
+
+
+def test_ones_own_methods_take_part(run, tiny):
+    methods = ["filter=mine.py:only_id_5", "adjust=mine.py:adjust", "decoder=mine.py:decoder"]
+    result = run("--prompts", "prompts.txt", "--csv", "o.csv", *(f"--method={m}" for m in methods))
+    assert result.exit_code == 0, result.stderr
+    rows = list(csv.DictReader(Path("o.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["method"] for row in rows[::3]] == methods
+    assert {row["output"] for row in rows} == {tiny.decode([5] * 6)}
+
+
+def test_a_method_that_fails_loses_neither_the_earlier_lines_nor_an_old_file(run):
+    Path("o.csv").write_text("old")
+    result = run("a", "--json", "--csv=o.csv", "--method=greedy", "--method=filter=mine.py:broken")
+    assert [line["method"] for line in objects(result)] == ["greedy"]
+    assert result.exit_code == 1 and "of mine.py" in result.stderr
+    assert Path("o.csv").read_text() == "old"
+
+
+def test_references_add_bleu_and_chrf(run):
+    pytest.importorskip("sacrebleu")
+    Path("good.txt").write_text("a b c d\n" * 3)
+    method = "--method=choices=a b c d,max_new_tokens=9"
+    [line] = objects(run("--prompts=prompts.txt", "--references=good.txt", method, "--json"))
+    assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
+
+
+def test_the_plot_is_saved_in_the_format_of_its_name(run):
+    pytest.importorskip("matplotlib")
+    assert run("a", "b", "--method=greedy", "--plot=plot.PDF").exit_code == 0
+    assert Path("plot.PDF").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("prompts", "references", "line"),
+    [
+        ("a\n b\n", "x\ny", None),
+        ("\ufeffa \r\n\r\n\ufeff b\r\n\r\n", "x\r \ry\t\r", None),
+        ("a\n b", "Title\nx\ny", 3),
+        ("a\n b", "x", 2),
+        ("a\n\nb\nc", "x\ny\n\nz", 2),
+        ("a\nb", "\nx\ny", 1),
+    ],
+)
+def test_references_never_shift_against_their_prompts(tmp_path, prompts, references, line):
+    paths = tmp_path / "prompts", tmp_path / "references"
+    for path, text in zip(paths, (prompts, references)):
+        path.write_bytes(text.encode())
+    if line is None:
+        assert read_prompts(*paths) == (["a", " b"], ["x", "y"])
+    else:
+        with pytest.raises(ValueError, match=f"line {line} has text in"):
+            read_prompts(*paths)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either a PROMPT or"),
+        (["a", "--prompts=prompts.txt"], "either a PROMPT or"),
+        (["a", "--references=prompts.txt"], "goes with --prompts"),
+        (["--prompts=empty.txt"], "has no prompts"),
+        (["--prompts=wide.txt"], "not UTF-8"),
+        (["--prompts=prompts.txt", "--csv=./prompts.txt"], "different files"),
+        (["a", "--csv=nowhere/o.csv"], "no folder"),
+        (["a", "--plot=plot.txt"], ".png"),
+        (["a", "--samples=0"], "samples must be"),
+        (["a", "--method=top_q=1"], "no setting top_q: try top_"),
+        (["a", "--method=beam"], "such as top_p=0.9"),
+        (["a", "--method=top_p=0,9"], "'0,9' is not a valid float"),
+        (["a", "--method=top_p=2"], "method 'top_p=2': top_p must be"),
+        (["a", "--method=top_k=1,top_k=2"], "top_k is given twice"),
+        (["a", "--method=greedy", "--method=greedy"], "given twice"),
+        (["a", "--method=filter=mine.py:absent"], "no function named absent"),
+        (["--prompts=prompts.txt", "--references=mine.txt"], "[bleu]"),
+    ],
+)
+def test_a_mistake_is_named_before_the_model_is_loaded(run, monkeypatch, arguments, message):
+    monkeypatch.setitem(sys.modules, "sacrebleu", None)
+    Path("empty.txt").write_text(" \n")
+    Path("wide.txt").write_text("ab\n", "utf-16-le")
+    Path("mine.txt").write_text("x\ny\nz")
+    result = run("--model", "./nowhere", *arguments)
+    assert result.exit_code and message in result.stderr
