@@ -28,7 +28,7 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod
+from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod, Settings
 from minidecode.settings import Number, OneOf, Setting
 from minidecode.step import DeadEnd, Step, Tokens
 
@@ -106,6 +106,21 @@ def cannot_improve(
     return best_possible_score <= score_to_beat and not totals_can_rise
 
 
+def how_it_ranks(settings: Settings) -> str:
+    if penalty := settings["length_penalty"]:
+        return f"By the length penalty, a finished beam's score is total / length ** {penalty:g}."
+    return "A candidate that ends is set aside only if it ranks within the width of the beam."
+
+
+def why_it_drops(settings: Settings) -> str:
+    reasons = {
+        True: "early_stopping=True gives up the rest at once, though one of them might have won",
+        False: "early_stopping=False gives up the rest, since none would win if it ended now",
+        "never": "none of the rest could ever beat them",
+    }
+    return f"Enough beams have finished, and {reasons[settings['early_stopping']]}."
+
+
 EARLY_STOPPING = Setting(
     "early_stopping",
     "never",
@@ -134,5 +149,7 @@ METHODS = [
         ),
         samples=False,
         width=lambda settings: settings["num_beams"],
+        how_it_ranks=how_it_ranks,
+        why_it_drops=why_it_drops,
     )
 ]

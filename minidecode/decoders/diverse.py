@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from minidecode.decoders.beam import beam_search
+from minidecode.decoders.beam import beam_search, how_it_ranks, why_it_drops
 from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import (
     Adjust,
@@ -121,5 +121,10 @@ METHODS = [
         samples=False,
         width=lambda settings: settings["num_beams"],
         replaces="num_beams",
+        how_it_ranks=lambda settings: (
+            f"Each group keeps its own best, and a token loses {_penalty(settings):g} for each "
+            f"beam of an earlier group that has just picked it. {how_it_ranks(settings)}"
+        ),
+        why_it_drops=lambda settings: f"Each group stops by itself. {why_it_drops(settings)}",
     )
 ]

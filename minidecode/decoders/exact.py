@@ -117,5 +117,12 @@ METHODS = [
         samples=False,
         width=lambda settings: settings.count,
         budget=lambda settings: settings["exact_search"],
+        how_it_ranks=lambda settings: (
+            "The search goes depth first, and comes back to any candidate that could still win."
+        ),
+        why_it_drops=lambda settings: (
+            f"The budget of {settings['exact_search']:,} prefixes ran out, so the answer is the "
+            "best found, and a better one may exist."
+        ),
     )
 ]

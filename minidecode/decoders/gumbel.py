@@ -105,5 +105,7 @@ METHODS = [
         build=lambda settings, rng: partial(stochastic_beam_search, width=settings.count, rng=rng),
         samples=True,
         width=lambda settings: settings.count,
+        how_it_ranks=lambda settings: "A score is a log-probability with random Gumbel noise.",
+        why_it_drops=lambda settings: "Finished hypotheses keep their places in the beam.",
     )
 ]

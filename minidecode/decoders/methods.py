@@ -83,6 +83,10 @@ class DecoderMethod(Method):
     budget: Callable[[Settings], int] | None = None  # its most prefixes, if not width * length
     replaces: str | None = None  # a method that must be on too, and whose place this one takes
     batches: bool = True  # False if it sends the step prefixes that its last record did not list
+    # For a search, sentences for the replay page: why a likelier candidate can lose, and why a new
+    # hypothesis that has not finished may be dropped.
+    how_it_ranks: Callable[[Settings], str] | None = None
+    why_it_drops: Callable[[Settings], str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
