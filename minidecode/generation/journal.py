@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis
 from minidecode.decoders.sampling import Choose
-from minidecode.step import Array
+from minidecode.step import Array, Tokens
 
 
 @dataclass
@@ -18,6 +18,8 @@ class Journal:
     # For each sample, by its number: the distribution of its latest draw, and the uniform number.
     probs: dict[int, Array] = field(default_factory=dict)
     uniforms: dict[int, float] = field(default_factory=dict)
+    # For each of the `choices`, with its EOS: its score as a whole, and that score once filtered.
+    choices: dict[Tokens, tuple[float, float]] = field(default_factory=dict)
 
     def noting_scores(self, name: str, adjust: Adjust) -> Adjust:
         def noted(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
@@ -37,5 +39,5 @@ class Journal:
         return noted
 
     def clear(self) -> None:
-        for entries in (self.scores, self.probs, self.uniforms):
+        for entries in (self.scores, self.probs, self.uniforms, self.choices):
             entries.clear()

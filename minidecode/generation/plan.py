@@ -59,7 +59,7 @@ class Plan:
 
         @cache  # the choices are scored when the first job begins, and only once
         def steer(prompt: Tokens) -> Adjust:
-            return self.stages.to_answers(step, prompt, answers, Chance((*seed, 3)))
+            return self.stages.to_answers(step, prompt, answers, Chance((*seed, 3)), self.journal)
 
         def decode(prompt: Tokens, first: int, count: int, step: Step) -> Iterator[Record]:
             keywords = Chance((*seed, 1), first, self._choose(seed)).keywords(wanted)

@@ -46,6 +46,7 @@ class Run:
         self._rerank = self.rerank_method and self.rerank_method.build(self.plan.request)
         self.watchers: list[Callable[[Record], object]] = []
         self.when_done: list[Callable[[], object]] = []
+        self.when_ranked: list[Callable[[list[list[Ranked]]], object]] = []
         self.job: Job | None = None  # the one that gave the latest record
         self._results: dict[Job, list[Completion]] = {}
         self.records = self._decode()
@@ -69,7 +70,10 @@ class Run:
         results: list[list[Completion]] = [[] for _ in self.starts]
         for job in self.jobs:
             results[job.index] += self._results[job]
-        return list(map(self._ranked, self.starts, results))
+        rankings = list(map(self._ranked, self.starts, results))
+        for watch in self.when_ranked:
+            watch(rankings)
+        return rankings
 
     @property
     def streams(self) -> bool:

@@ -20,6 +20,7 @@ from minidecode.decoders.constraints import starting_with
 from minidecode.decoders.hypothesis import Adjust
 from minidecode.decoders.methods import AdjustMethod, Request, Settings
 from minidecode.generation.engine import Engine
+from minidecode.generation.journal import Journal
 from minidecode.generation.settings import decoder_of, turned_on
 from minidecode.loading.codec import Codec
 from minidecode.settings import FilterMethod, PenaltyMethod
@@ -57,7 +58,8 @@ class Stages:
         if decoder_of(request).samples is False and "repetition_penalty" in request.changed:
             # This penalty depends on the sign of a score. In a search, transformers applies it to
             # log-probabilities, and so must we if the beams are to be the same.
-            self.penalties = [("penalties", on_logprobs(_chained(self.penalties)))]
+            names = " and ".join(name for name, _ in self.penalties)
+            self.penalties = [(names, on_logprobs(_chained(self.penalties)))]
         self.penalties += [(m.name, m.build(request)) for m in turned_on(request, AdjustMethod)]
 
     def for_free_text(self, first_tokens: Tokens, chance: Chance) -> list[Stage]:
@@ -71,7 +73,7 @@ class Stages:
         return [("choices", steer), *self._filters([], chance)]
 
     def to_answers(
-        self, step: Step, prompt: Tokens, answers: Sequence[Tokens], chance: Chance
+        self, step: Step, prompt: Tokens, answers: Sequence[Tokens], chance: Chance, log: Journal
     ) -> Adjust:
         """Score the whole answers, filter that distribution, and steer the decoder by it."""
         request, adjustments = self.request, self._adjustments(chance)
@@ -83,6 +85,8 @@ class Stages:
         scores = np.array([list(logprobs.values())])
         for function in self.filters.values():
             scores = function(scores)
+        if log.kept:
+            log.choices.update(zip(logprobs, zip(logprobs.values(), scores[0].tolist())))
         logprobs = dict(zip(logprobs, scores[0].tolist()))
         return choices.towards(logprobs, sampling=request.samples and not self.picks)
 
