@@ -47,6 +47,7 @@ def generate(
     minidecode generate "My plan is" --num-beams 4 --html search.html
     """
     from minidecode import show
+    from minidecode.show.replays import RunReplay
 
     count = parse(settings)["num_return_sequences"]  # report a mistake before any download
     texts = given_texts(*prompts)
@@ -59,7 +60,7 @@ def generate(
     model = load(name, device)
     run = model.start(list(texts), **settings)
     leads = texts if model.codec.continues_prompt else [""] * len(texts)
-    replay = show.Replay.watching(run) if outputs else None
+    replay = RunReplay(run) if outputs else None
     if explain:  # the tables come first, and stay out of JSON's way
         show.explain(run, sys.stderr if as_json else sys.stdout)
         run.completions()
@@ -83,7 +84,7 @@ def generate(
     if not as_json:
         report(run)
     if replay:
-        replay.conclude(run)
+        replay.conclude()
         if html:
             replay.save_html(html)
         if svg:

@@ -1,7 +1,12 @@
 """See a decoder work: a page that replays it, its tree as SVG, and a table for each step.
 
-    records -> frames.py, draws.py -> a table a step -> the terminal, or page.html
-            -> tree.py -> svg.py                     -> an SVG file, or page.html
+A decoder yields a record for each step. Each record becomes a frame, which is a small table:
+
+    searches.py     the frames of a search          results.py   the last frame: who won, and why
+    draws.py        those of greedy or sampling     runs.py      picks among these, for a run
+    tree.py         every hypothesis, as a tree     svg.py       draws that tree
+    replays.py      puts it all into page.html      spy.py       for a decoder with no records
+    choices.py      the frame of `choices`          labels.py    tokens as text to display
 
 The matplotlib figures are in `minidecode.show.figures`.
 """

@@ -1,6 +1,7 @@
-"""Text in which nothing hides: spaces, newlines, control codes and parts of characters all show."""
+"""Tokens as text to display. Spaces, newlines, control codes and parts of characters get marks."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Protocol
@@ -12,6 +13,7 @@ from minidecode.model import Model
 from minidecode.step import Tokens
 
 MARKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
+SUMMARY_WIDTH = 28  # about how many characters of a hypothesis fit in a table
 
 # A byte-level vocabulary spells a printable byte as itself, and the others as U+0100 onwards.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -26,7 +28,8 @@ class Vocabulary(Protocol):
 
 
 def visible(text: str) -> str:
-    r"""
+    r"""The text, with a mark or an escape for each character that could not be seen.
+
     >>> print(visible(" a\n\x1b"))
     ␣a↵\x1b
     """
@@ -38,26 +41,68 @@ def readable(text: str) -> str:
     return " ".join(map(visible, text.split(" ")))
 
 
+def isolated(text: str) -> str:
+    """Hebrew and Arabic run from right to left, and would swap places with their neighbours in a
+    table. Unicode's two invisible "isolate" characters keep such a text in its place."""
+    if any(unicodedata.bidirectional(c) in ("R", "AL", "AN") for c in text):
+        return f"\N{FIRST STRONG ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}"
+    return text
+
+
 def last(text: str, most: int) -> str:
+    """The end of a text, in at most this many characters."""
     return text if len(text) <= most else "…" + text[1 - most :]
 
 
 def width(text: str) -> int:
     """How many cells of a monospaced font it takes."""
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Cf", "Mn"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def differences(outputs: Sequence[Tokens]) -> dict[Tokens, set[int]]:
+    """For each output, the few places that tell it from the others, counted back from its end.
+
+    >>> differences([(1, 5, 9), (2, 5, 9), (2, 6, 9)])
+    {(1, 5, 9): {2, 3}, (2, 5, 9): {2, 3}, (2, 6, 9): {2}}
+    """
+    places: dict[Tokens, set[int]] = {output: set() for output in outputs}
+    groups, place = [list(places)], 0  # each group holds outputs that end alike so far
+    while groups := [group for group in groups if len(group) > 1]:
+        place, smaller_groups = place + 1, list[list[Tokens]]()
+        for group in groups:
+            by_token = defaultdict(list)
+            for output in group:
+                by_token[output[-place] if place <= len(output) else None].append(output)
+            for output in group if len(by_token) > 1 else ():
+                places[output].add(place)
+            smaller_groups += by_token.values()
+        groups = smaller_groups
+    return places
 
 
 class Labels:
+    """The text to display for one model's tokens."""
+
     def __init__(self, model: Vocabulary) -> None:
         self.model = model.codec if isinstance(model, Model) else model
         self.token = cache(self._token)
 
-    def tail(self, hypothesis: Hypothesis, most: int = 26) -> str:
-        """The end of its output. Real spaces are marked, so plain ones can part the tokens."""
-        text = ""
-        while hypothesis.parent and len(text) <= most:
-            text, hypothesis = f"{self.token(hypothesis.token)} {text}", hypothesis.parent
-        return last(text.rstrip(), most) or "(prompt)"
+    def inline(self, token: int) -> str:
+        """A token's label, safe to put among other text."""
+        return isolated(self.token(token))
+
+    def summaries(self, outputs: Sequence[Tokens]) -> dict[Tokens, str]:
+        """A short label for each output: the tokens that tell it from the others, and its end."""
+        return {out: self._summary(out, places) for out, places in differences(outputs).items()}
+
+    def special_tokens(self) -> dict[str, str]:
+        """The labels of the tokens that begin and end a sequence, and a sentence on each."""
+        if not isinstance(self.model, Codec):
+            return {}
+        meanings = dict.fromkeys(self.model.bos, "marks where the model's own text begins")
+        meanings |= dict.fromkeys(self.model.eos, "is the token with which the model ends its text")
+        return {self.token(t): f"{self.token(t)} {meaning}." for t, meaning in meanings.items()}
 
     def prompt(self, tokens: Tokens) -> str:
         if isinstance(self.model, Codec):  # a latent token has no text
@@ -66,8 +111,23 @@ class Labels:
 
     def output(self, hypothesis: Hypothesis) -> str:
         if isinstance(self.model, Codec):
-            return readable(self.model.decode_after(hypothesis.prompt, hypothesis.tokens))
-        return readable(self.model.decode(hypothesis.tokens))
+            return self.model.decode_after(hypothesis.prompt, hypothesis.tokens)
+        return self.model.decode(hypothesis.tokens)
+
+    def _summary(self, output: Tokens, needed: set[int]) -> str:
+        """Real spaces are marked, so plain ones can separate the tokens. "…" stands for a gap."""
+        places = {place for place in {1, *needed} if place <= len(output)}
+        room = SUMMARY_WIDTH - sum(width(self.token(output[-place])) + 2 for place in places)
+        for place in range(2, len(output) + 1):
+            room -= 0 if place in places else width(self.token(output[-place])) + 1
+            if room < 0:
+                break
+            places.add(place)
+        words = []
+        for place in sorted(places, reverse=True):
+            words += ["…"] if place < len(output) and place + 1 not in places else []
+            words.append(self.inline(output[-place]))
+        return " ".join(words) or "(prompt)"
 
     def _token(self, token: int) -> str:
         if not isinstance(self.model, Codec):

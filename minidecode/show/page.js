@@ -1,9 +1,15 @@
 // Shows one of the frames at a time. Text from the model is only ever added as text nodes.
 const $ = (id) => document.getElementById(id);
+const all = (selector) => [...document.querySelectorAll(selector)];
 const frames = JSON.parse($("steps").textContent);
 const tree = document.querySelector(".tree");
-const nodes = [...document.querySelectorAll(".node:not(.greedy)")];
+const nodes = all(".node:not(.greedy)");
 const ROW_KINDS = { "✓": "taken", "■": "ended", "✕": "out" };
+const COLUMN_KINDS = new Map([
+  ...["after", "token", "output"].map((name) => [name, name]),
+  ...["p", "p model", "p final"].map((name) => [name, "probability"]),
+  ["", "fate"],
+]);
 const words = new Map(); // a frame's number -> its token in the running text
 let current = 0;
 
@@ -13,13 +19,22 @@ function element(tag, className, ...children) {
   return made;
 }
 
+function svgElement(tag, attributes, ...children) {
+  const made = document.createElementNS(tree.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
 const percent = (share) => `${100 * share}%`;
 
+// The left panel, for a decoder that is not a search: the running text of each sample.
+
 function writeText() {
-  const paragraphs = [];
+  const samples = [];
   frames.forEach((frame, number) => {
     if (!frame.word) return;
-    const [sequence, label, bits, accepted, rejected] = frame.word;
+    const [sample, label, bits, accepted, rejected] = frame.word;
     const under = element("small", "", (accepted ? "✓ " : "") + bits.toFixed(1));
     const chip = element("span", "chip", label, under);
     chip.style.setProperty("--surprise", Math.min(bits / 12, 1));
@@ -27,53 +42,111 @@ function writeText() {
     const word = element("span", "word", ...guesses, chip);
     word.onclick = () => show(number);
     words.set(number, word);
-    paragraphs[sequence] ??= element("p", "text");
-    paragraphs[sequence].append(word, ...(label.endsWith("↵") ? [element("br", "")] : []));
+    samples[sample] ??= Object.assign(element("div", "text"), { id: `sample-${sample}` });
+    samples[sample].append(word, ...(label.endsWith("↵") ? [element("br", "")] : []));
   });
-  $("view").append(...paragraphs);
+  if (samples.length > 1) {
+    samples.forEach((text, i) => text.prepend(element("h3", "", `Sample ${i + 1}`)));
+  }
+  $("view").append(...samples);
 }
 
-function windText() {
+function updateText() {
   for (const [number, word] of words) {
     word.classList.toggle("future", number > current);
     word.classList.toggle("now", number === current);
   }
 }
 
-function windTree() {
-  const step = current + 1;
-  tree.classList.toggle("traced", current === frames.length - 1);
+// The left panel, for a search: the tree as it stood after this step.
+
+function updateTree({ treeStep, links }) {
+  const isLast = current === frames.length - 1;
+  const isOutcome = treeStep === frames[current - 1]?.treeStep;
+  tree.classList.toggle("traced", isLast);
   for (const node of nodes) {
-    node.classList.toggle("future", node.dataset.born > step);
-    node.classList.toggle("now", Number(node.dataset.born) === step);
-    node.classList.toggle("dropped", node.dataset.dropped <= step);
+    node.classList.toggle("future", node.dataset.made > treeStep);
+    node.classList.toggle("now", !isOutcome && Number(node.dataset.made) === treeStep);
+    node.classList.toggle("dropped", node.dataset.dropped <= treeStep);
   }
+  for (const badge of all(".tree .row-number")) badge.remove();
+  links.forEach((id, row) => {
+    if (!hasOwnNode(id) || links.indexOf(id) < row) return;
+    const circle = svgElement("circle", { cx: -5, cy: 6, r: 10 });
+    const number = svgElement("text", { x: -5, y: 10 }, row + 1);
+    $(id).append(svgElement("g", { class: "row-number" }, circle, number));
+  });
 }
 
-// Scrolls the view alone: scrollIntoView would also move a notebook that holds the page.
-function follow() {
+// A candidate that was passed over has no node, so its row links to its parent.
+const hasOwnNode = (id) => Boolean(id && $(id).matches(".now, .traced .finished"));
+
+function pathTo(node) {
+  const path = [];
+  for (; node.dataset.parent; node = $(node.dataset.parent)) path.unshift(node);
+  return path;
+}
+
+// Marks a node's path or a sample, and the table's row for it. With no id, clears the marks.
+function choose(id, row = all("#table tr").find((each) => each.dataset.link === id)) {
+  for (const each of all(".chosen")) each.classList.remove("chosen");
+  const path = !id ? [] : tree ? pathTo($(id)) : [$(id)];
+  for (const each of id && row ? [...path, row] : path) each.classList.add("chosen");
+  if (tree) {
+    const labels = path.map((node) => node.querySelector("text").textContent);
+    const hasSpaces = labels.some((label) => label.includes("␣"));
+    $("chosen-text").textContent = labels.join(hasSpaces ? "" : " ").replaceAll("␣", " ");
+    $("chosen-text").hidden = !path.length;
+  }
+  if (id) scrollViewTo([$(id)]);
+}
+
+// Brings the targets into view, or the first of them if they do not all fit. It scrolls the view
+// alone, because scrollIntoView would also move a notebook that holds the page.
+function scrollViewTo(targets) {
+  if (!targets.length) return;
   const view = $("view");
-  const target = view.querySelector(".now") ?? view.querySelector(".traced .winner.finished");
-  if (!target) return;
-  const [inner, outer] = [target.getBoundingClientRect(), view.getBoundingClientRect()];
-  view.scrollLeft += inner.right - outer.right + Math.min(60, outer.width / 10);
-  if (inner.top < outer.top || inner.bottom > outer.bottom) {
-    view.scrollTop += inner.top - outer.top - 0.6 * outer.height;
+  const boxes = targets.map((each) => (each.querySelector("rect") ?? each).getBoundingClientRect());
+  const { left, top } = view.getBoundingClientRect();
+  const [height, margin] = [view.clientHeight, 12];
+  const right = left + view.clientWidth - Math.min(40, view.clientWidth / 10);
+  view.scrollLeft += Math.max(...boxes.map((box) => box.right)) - right;
+
+  let upper = Math.min(...boxes.map((box) => box.top)) - margin;
+  let lower = Math.max(...boxes.map((box) => box.bottom)) + margin;
+  if (lower - upper > height) {
+    upper = Math.max(upper, Math.min(boxes[0].top - height / 2, lower - height));
+    lower = upper + height;
   }
+  view.scrollTop += Math.min(upper - top, Math.max(0, lower - top - height));
 }
 
-function drawTable({ columns, rows }) {
+// The right panel: this step's table, and where its draw landed.
+
+function drawTable({ columns, rows, links }) {
+  const kinds = columns.map((name) => COLUMN_KINDS.get(name) ?? "number");
+  const numbered = tree && links.length > 0;
   const cell = (text, column) => {
-    const name = columns[column];
-    if (name.split(" ")[0] !== "p") return element("td", name || "fate", element("bdi", "", text));
-    const bar = element("td", "probability", text);
-    bar.style.setProperty("--share", percent(Number(text)));
-    return bar;
+    const made = element("td", kinds[column], text);
+    if (kinds[column] === "probability") made.style.setProperty("--share", percent(Number(text)));
+    return made;
   };
-  $("table").replaceChildren(
-    element("tr", "", ...columns.map((name) => element("th", name, name))),
-    ...rows.map((row) => element("tr", ROW_KINDS[row.at(-1)[0]] ?? "", ...row.map(cell))),
-  );
+  const line = (cells, row) => {
+    const made = element("tr", ROW_KINDS[cells.at(-1)[0]] ?? "", ...cells.map(cell));
+    const link = links[row];
+    if (numbered) made.prepend(element("td", "row-number", hasOwnNode(link) ? row + 1 : ""));
+    if (link) {
+      made.tabIndex = 0;
+      made.dataset.link = link;
+      made.onclick = made.onfocus = () => choose(link, made);
+    }
+    return made;
+  };
+  // A zero-width space after each underscore lets the long name of a setting wrap.
+  const heads = columns.map((name, i) => element("th", kinds[i], name.replaceAll("_", "_\u200b")));
+  if (numbered) heads.unshift(element("th", ""));
+  $("table").replaceChildren(element("tr", "", ...heads), ...rows.map(line));
+  $("rows").scrollTop = 0;
 }
 
 function drawLanding({ landing }) {
@@ -91,6 +164,8 @@ function drawLanding({ landing }) {
   $("landing").replaceChildren(element("div", "strip", ...boxes, needle), element("p", "", ...ends));
 }
 
+// Moving from step to step.
+
 function show(number) {
   current = Math.max(0, Math.min(number, frames.length - 1));
   const frame = frames[current];
@@ -104,10 +179,16 @@ function show(number) {
   });
   $("heading").textContent = frame.heading;
   $("notes").replaceChildren(...frame.notes.map((note) => element("li", "", note)));
+  document.body.classList.toggle("lists-outputs", frame.columns.includes("output"));
+  (tree ? updateTree : updateText)(frame);
   drawTable(frame);
   drawLanding(frame);
-  (tree ? windTree : windText)();
-  follow();
+  choose(null);
+
+  const linked = frame.links.filter(Boolean).map($);
+  const prompt = tree && frame.treeStep <= 1 ? [$("root")] : [];
+  const isOutcome = !document.querySelector(".now");
+  scrollViewTo(isOutcome ? linked.slice(0, 1) : [...prompt, ...linked, ...all(".now")]);
 }
 
 const moves = {
@@ -116,6 +197,8 @@ const moves = {
   ArrowRight: ($("next").onclick = () => show(current + 1)),
   End: ($("last").onclick = () => show(frames.length - 1)),
 };
+moves.PageUp = moves.ArrowLeft; // a presenter's remote control sends these two
+moves.PageDown = moves.ArrowRight;
 document.onkeydown = (event) => {
   if (!moves[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
@@ -123,15 +206,19 @@ document.onkeydown = (event) => {
 };
 $("slider").max = frames.length - 1;
 $("slider").oninput = (event) => show(Number(event.target.value));
+tree?.addEventListener("click", (event) => choose(event.target.closest(".node")?.id));
 
 // At the end the answer lights up from its last token to its first, as the backpointers run.
-document.querySelectorAll(".winner").forEach((node, i, path) => {
+all(".winner").forEach((node, i, path) => {
   node.style.setProperty("--delay", `${(path.length - 1 - i) * Math.min(0.2, 2 / path.length)}s`);
 });
 if (window.frameElement) {
+  // In a notebook, make the iframe as tall as the page.
   const fit = () => (window.frameElement.style.height = `${document.body.offsetHeight}px`);
   new ResizeObserver(fit).observe(document.body);
+} else {
+  document.documentElement.classList.add("standalone");
 }
 if (!tree) writeText();
-$("view").hidden = false; // until now, so that a large tree is not laid out whole as it loads
+$("view").hidden = false; // it was hidden so that the browser would not lay out every node
 show(0);

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from html import escape
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
+from minidecode.generation.keywords import Keywords, lists_settings
 from minidecode.generation.run import Run
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
-from minidecode.show import runs, svg
-from minidecode.show.frames import Frame, answer_frame
-from minidecode.show.labels import Labels, Vocabulary, last, readable
+from minidecode.show import svg
+from minidecode.show.frames import Frame
+from minidecode.show.labels import Labels, Vocabulary, last, readable, visible
+from minidecode.show.results import Outcome, Result, fate
+from minidecode.show.runs import RunFrames, details
+from minidecode.show.searches import SearchFrames, differ, drops_unfinished, exceeds
 from minidecode.show.tree import Tree
 from minidecode.step import Tokens
 
 MOST_PREFIXES = 10_000
 
 
-def replay(model: Model, prompt: Prompt, **settings: Any) -> Replay:
+@lists_settings
+def replay(
+    model: Model,
+    prompt: Prompt | list[Prompt],
+    max_new_tokens: int | None = None,
+    **settings: Unpack[Keywords],
+) -> Replay:
     """Decode as `model.generate` would, and keep a replay. A notebook shows it inline."""
-    run = model.start(prompt, **settings)
-    recording = Replay.watching(run)
-    recording.conclude(run)
+    run = model.start(prompt, max_new_tokens, **settings)
+    recording = RunReplay(run)
+    recording.conclude()
     return recording
 
 
@@ -38,10 +48,17 @@ def replay_records(
 ) -> Replay:
     """The tree of any decoder that yields records, with a `greedy` result beside it if given."""
     labels = Labels(model)
-    recording = Replay(labels, runs.search_framer(labels), title)
-    for record in records:
-        recording.add(record)
-    recording.answers, recording.greedy = list(recording.finished), greedy
+    recording, search, record = Replay(labels, title), SearchFrames(labels), None
+    for number, record in enumerate(records, 1):
+        recording.add(record, [search.frame(record, f"Step {number}")])
+    if not record:
+        raise ValueError("there are no records to replay: a decoder yields them only once")
+    notes = [search.how_it_ranks] * any(map(search.rescored, record.finished))
+    recording.finish(record.finished, notes + [search.why_it_drops] * drops_unfinished(record))
+    if greedy:
+        recording.greedy = Result(
+            labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy"
+        )
     return recording
 
 
@@ -56,75 +73,78 @@ def require_room(prefixes: int) -> None:
 class Replay:
     """Keeps a small frame for each step and a node for each hypothesis, and never the logits."""
 
-    def __init__(
-        self, labels: Labels, framer: runs.Framer, title: str, details: Sequence[str] = ()
-    ) -> None:
-        self.labels, self.framer, self.title, self.details = labels, framer, title, details
-        self.tree, self.searches, self.prefixes = Tree(), True, 0
+    def __init__(self, labels: Labels, title: str, dropped_means: str = "pruned") -> None:
+        self.labels, self.title, self.dropped_means = labels, title, dropped_means
+        self.details: Sequence[str] = ()  # the model and the settings, to put beside the title
+        self.is_search = True  # if not, the page shows the running text in place of the tree
         self.prompt: Tokens = ()
+        self.reranking = ""  # the rule, if the results were reranked
+        self.healed = ""  # what token healing took off the end of the prompt
+        self.tree, self.prefixes = Tree(), 0
         self.frames: list[Frame] = []
-        self.costs: list[tuple[int, int]] = []  # for each frame: with a cache, and with none
-        self.finished: dict[Hypothesis, None] = {}
-        self.answers: Sequence[Hypothesis] = ()
-        self.greedy: Hypothesis | None = None
+        self.outcome: Outcome | None = None
+        self.greedy: Result | None = None
 
-    @classmethod
-    def watching(cls, run: Run) -> Replay:
-        """Follow a run that has not begun, while other code drives it. Then call `conclude`."""
-        labels = Labels(run.codec)
-        recording = cls(labels, runs.framer(run, labels), run.plan.title, runs.details(run))
-        require_room(run.most_prefixes)
-        recording.searches = runs.searches(run)
-        run.watchers.append(recording.add)
-        return recording
-
-    def add(self, record: Record) -> None:
-        if self.searches:  # later hypotheses can push a finished one out
+    def add(self, record: Record, frames: Iterable[Frame]) -> None:
+        if self.is_search:
             self.prefixes += len(record.parents)
             require_room(self.prefixes)
-            self.finished = {}
-        self.finished |= dict.fromkeys(record.finished)
         self.prompt = record.parents[0].prompt
         self.tree.add(record)
-        for frame in self.framer(record):
-            self.frames.append(frame)
-            self.costs.append((self.tree.cached, self.tree.uncached))
+        self.frames += frames
 
-    def conclude(self, run: Run) -> None:
-        """Decode whatever is left, and take the run's answer, which may have been reranked."""
-        completions = run.completions()
-        found = {(h.tokens, h.logprob): h for h in self.finished}
-        self.answers = [replace(found[c.tokens, c.logprob], score=c.score) for c in completions]
-        self.greedy = runs.greedy_rival(run)
-        for hypothesis in self.finished:  # a sample that ended in an early batch still counts
-            self.tree.node(hypothesis).needed = self.tree.steps
+    def finish(self, finished: Sequence[Hypothesis], notes: Sequence[str] = ()) -> None:
+        """End with these hypotheses: samples if they are numbered as such, or else best first."""
+        ranked = len({h.sequence for h in finished}) == 1
+        has_scores, results = any(differ(h.score, h.logprob) for h in finished), []
+        for place, h in enumerate(finished, 1):
+            numbers = {"logprob": h.logprob} | ({"score": h.score} if has_scores else {})
+            verdict, sample = fate(place, len(finished), ranked), None if ranked else h.sequence
+            results.append(Result(self.labels.output(h), h, numbers, verdict, sample))
+        self.outcome = Outcome(results, ranked, notes) if results else None
+
+    @property
+    def winner(self) -> Hypothesis | None:
+        """The answer. Samples that were not reranked have none."""
+        return self.outcome.results[0].hypothesis if self.outcome and self.outcome.ranked else None
+
+    def steps(self) -> list[dict[str, Any]]:
+        """What the page shows at each step. It goes through one sample before the next."""
+        frames = sorted(self.frames, key=lambda frame: frame.word.sample if frame.word else -1)
+        if self.outcome:
+            frames.append(self.outcome.frame(self.greedy, self._greedy_notes()))
+        costs = self.tree.costs(frame.parents for frame in frames)
+        tree_steps = accumulate(int(bool(frame.parents)) for frame in frames)
+        shown = "heading", "columns", "rows", "notes", "word", "landing"
+        return [
+            {name: value for name in shown if (value := getattr(frame, name)) is not None}
+            | {"links": list(map(self._link, frame.links)), "cost": cost, "treeStep": tree_step}
+            for frame, cost, tree_step in zip(frames, costs, tree_steps)
+        ]
 
     def svg(self) -> str:
         """The finished tree, as a picture that stands alone."""
-        return self._draw([readable(", ".join([self.title, *self.details])), self._legend()])
+        title = readable(", ".join([self.title, *self.details]))
+        reranked = [self.reranking] if self.reranking else []
+        return self._draw([title, self._legend(), *self._special_tokens(), *reranked])
 
     def html(self) -> str:
         """The whole page. It needs no other file and no network."""
         from jinja2 import Environment, PackageLoader
 
-        frames = self.frames
-        if self.answers:
-            frames = [*frames, answer_frame(self.answers, self.greedy, self.labels)]
-        steps = [
-            {name: value for name, value in vars(frame).items() if value is not None}
-            | {"cost": cost}
-            for frame, cost in zip(frames, self.costs + self.costs[-1:])
-        ]
+        words = [frame.word for frame in self.frames if frame.word]
         pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
         pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
         return pages.get_template("page.html").render(
             title=self.title,
             details=map(readable, self.details),
             prompt=last(self.labels.prompt(self.prompt), 400),
-            tree=self._draw() if self.searches else None,
+            healed=visible(self.healed),
+            tree=self._draw() if self.is_search else None,
             legend=self._legend(),
-            speculates=any(f.word and (f.word.accepted or f.word.rejected) for f in frames),
-            steps=steps,
+            special_tokens=self._special_tokens(),
+            speculates=any(word.accepted or word.rejected for word in words),
+            steps=self.steps(),
         )
 
     def save_html(self, path: str | Path) -> None:
@@ -134,15 +154,66 @@ class Replay:
         saving.write(path, self.svg())
 
     def _repr_html_(self) -> str:
-        """For Jupyter and Colab. The frame keeps our style and keys apart from the notebook's."""
+        """For Jupyter and Colab. The iframe keeps our style and keys apart from the notebook's."""
         style = "width: 100%; height: 640px; border: 0"
         return f'<iframe title="Replay" style="{style}" srcdoc="{escape(self.html())}"></iframe>'
 
+    def _link(self, h: Hypothesis | None) -> str | None:
+        """The id of the element of the page that shows a hypothesis."""
+        if not h:
+            return None
+        if self.greedy and h is self.greedy.hypothesis:
+            return f"greedy-{len(h.tokens)}"
+        if self.is_search:
+            return self.tree.node(h).id
+        assert self.outcome
+        return next(f"sample-{r.sample or 0}" for r in self.outcome.results if r.hypothesis is h)
+
+    def _greedy_notes(self) -> list[str]:
+        greedy = self.greedy.hypothesis if self.greedy else None
+        if not (greedy and self.winner and exceeds(greedy.logprob, self.winner.logprob)):
+            return []
+        followed, length = self.tree.followed(greedy), len(greedy.tokens)
+        if followed == length:
+            return ["Greedy's output is likelier. The search found it too, but ranked it lower."]
+        return [
+            f"Greedy's output is likelier, but the search left its path at token {followed + 1}."
+        ]
+
+    def _special_tokens(self) -> list[str]:
+        """A sentence on each token that begins or ends a sequence, if the replay shows it."""
+        shown = {cell for frame in self.frames for row in frame.rows for cell in row}
+        prompt, meanings = self.labels.prompt(self.prompt), self.labels.special_tokens()
+        return [meanings[label] for label in meanings if label in shown or label in prompt]
+
     def _draw(self, caption: Sequence[str] = ()) -> str:
-        winner = self.answers[0] if self.answers else None
+        greedy = self.greedy.hypothesis if self.greedy else None
         prompt = self.labels.prompt(self.prompt)
-        return svg.draw(self.tree, self.labels, prompt, winner, self.greedy, caption)
+        return svg.draw(self.tree, self.labels, prompt, self.winner, greedy, caption)
 
     def _legend(self) -> str:
-        backpointers = "   ◀ backpointers of the answer" if self.answers else ""
-        return f"✕ pruned   ■ finished{backpointers}   Under each token: the score so far"
+        backpointers = "   ◀ backpointers of the answer" if self.winner else ""
+        marks = f"✕ {self.dropped_means}   ■ finished{backpointers}"
+        return f"{marks}   Under each token: the score so far"
+
+
+class RunReplay(Replay):
+    """Follows a run that has not begun. Other code may drive the run. Then call `conclude`."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.watcher = run, RunFrames(run)
+        require_room(run.most_prefixes)
+        super().__init__(self.watcher.labels, run.plan.title)
+        self.details, self.healed = details(run), run.starts[0].healed
+        self.is_search = self.watcher.is_search
+        self.reranking = run.rerank_method.rule if run.rerank_method else ""
+        run.watchers.append(lambda record: self.add(record, self.watcher.frames(record)))
+
+    def conclude(self) -> None:
+        """Decode whatever is left, and take the run's results, which may have been reranked."""
+        self.outcome = self.watcher.outcome(self.run.rankings[0])
+        self.greedy = self.watcher.greedy_rival()
+        for result in self.outcome.results:  # a sample that ended early was not dropped
+            if result.hypothesis:
+                self.tree.node(result.hypothesis).kept_until = self.tree.steps
+        del self.run, self.watcher  # a notebook keeps every replay, and these hold the KV cache

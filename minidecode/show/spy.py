@@ -1,12 +1,24 @@
-"""Show a decoder that yields no records, such as a student's, by what it asks of its step."""
+"""Show a decoder that yields no records, such as a student's, by what it asks of its step.
 
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+A spy sees questions and never decisions. If a candidate is not asked about, the decoder may have
+dropped it, or kept it as finished, so the replay says only what was asked and what was returned.
+"""
 
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, takewhile
+from typing import Any
+
+from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.show.labels import Vocabulary
-from minidecode.show.replays import Replay, replay_records, require_room
+from minidecode.show.labels import Labels, Vocabulary
+from minidecode.show.replays import Replay, require_room
+from minidecode.show.searches import MOST_ROWS, SearchFrames, near_misses, tokens_after
 from minidecode.step import Array, Step, Tokens, logprobs_of
+
+WHAT_TO_PASS = "pass the token ids of each output, best first, as in spy.replay(best, second)"
+UNSEEN = "A candidate that was never asked about may have been dropped, or kept as finished."
 
 
 class Spy:
@@ -24,24 +36,46 @@ class Spy:
         self.prefixes += len(prefixes)
         return logits
 
-    def replay(self, *answers: Sequence[int]) -> Replay:
-        """The tree of the prefixes. `answers` are what the decoder returned: the new tokens of each
-        result, best first. The prompt is taken to be the start that all the prefixes share."""
+    def replay(self, *answers: Any) -> Replay:
+        """The tree of the prefixes. `answers` are what the decoder returned, best first: the token
+        ids of each, with or without the prompt. The prompt is the start that all prefixes share."""
         if not self.prefixes:
             raise ValueError("nothing has called this spy yet: pass it to the decoder as its step")
-        return replay_records(self._records(answers), self.model, "Your decoder")
+        asked = [prefix for call in self.calls for prefix in call]
+        prompt = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, zip(*asked)))
+        seen = _with_their_starts(asked, prompt)
+        ends = list(dict.fromkeys(_with_prompt(each, prompt, seen) for each in _outputs(answers)))
+        taken = tokens_after([*seen, *ends])
 
-    def _records(self, answers: Sequence[Sequence[int]]) -> Iterator[Record]:
-        """What one call led to is what the next asks about. The logits are asked for again."""
-        calls = [call for call in self.calls if call]
-        columns = zip(*(prefix for call in calls for prefix in call))
-        prompt = tuple(same[0] for same in takewhile(lambda ids: len(set(ids)) == 1, columns))
-        ends = dict.fromkeys((*prompt, *map(int, tokens)) for tokens in answers)
+        labels = Labels(self.model)
+        recording = Replay(labels, "Your decoder", dropped_means="nothing longer was asked about")
+        search = SearchFrames(labels)
+        for number, record in enumerate(self._records(prompt, ends), 1):
+            children = best_first(record.children)[:MOST_ROWS]
+            fates = {h: "■ returned" if h.finish_reason else "✓ went on" for h in children}
+            misses = dict.fromkeys(near_misses(record, taken), "never asked about")
+            heading = f"Step {number}: {len(record.parents)} asked about"
+            frame = search.table(heading, record, fates | misses, [UNSEEN] if misses else [])
+            recording.add(record, [frame])
+        recording.finish(record.finished)
+        return recording
+
+    def _steps(self) -> list[list[Tokens]]:
+        """Calls in a row about prefixes of one length are one step, taken a beam at a time."""
+        steps = []
+        for lengths, group in groupby(filter(None, self.calls), lambda call: set(map(len, call))):
+            calls = list(group)
+            steps += [[p for call in calls for p in call]] if len(lengths) == 1 else calls
+        return steps
+
+    def _records(self, prompt: Tokens, ends: Sequence[Tokens]) -> Iterator[Record]:
+        """A step's children are what the next step asks about. The logits are computed again."""
         known = {prompt: Hypothesis(prompt)}
         children: list[Hypothesis] = []
         rows: dict[Tokens, Array] = {}
 
         def find(prefix: Tokens) -> Hypothesis:
+            """The hypothesis of a prefix. Any that have to be made for it join the `children`."""
             start = next(n for n in range(len(prefix), -1, -1) if prefix[:n] in known)
             for n in range(start, len(prefix)):
                 before, token, whole = prefix[:n], prefix[n], prefix[: n + 1]
@@ -52,14 +86,50 @@ class Spy:
                 children.append(known[whole])
             return known[prefix]
 
-        waiting = list(ends)  # an answer appears once the last token has been parents for
-        for call, following in zip(calls, [*calls[1:], []]):
-            logits = self.step(call)
-            rows = dict(zip(call, logits))
-            parents, live = [find(p) for p in call], [find(p) for p in following]
+        steps = self._steps()
+        waiting = list(ends)  # an answer appears at the step that scored its last token
+        for prefixes, following in zip(steps, [*steps[1:], []]):
+            logits = self.step(prefixes)
+            rows = dict(zip(prefixes, logits))
+            parents, live = [find(p) for p in prefixes], [find(p) for p in following]
             waiting = [end for end in waiting if following and end[:-1] not in rows]
             finished = [find(end) for end in ends if end not in waiting]
-            yield Record(
-                parents, logits, children, live if following or ends else parents, finished
-            )
+            # We cannot tell what became of the last step's parents, so do not draw them as dropped.
+            yield Record(parents, logits, children, live or parents, finished)
             children = []
+
+
+def _with_their_starts(prefixes: Iterable[Tokens], prompt: Tokens) -> set[Tokens]:
+    """The prefixes, and every start of one that is at least the prompt."""
+    starts = {prompt}
+    for prefix in prefixes:
+        while prefix not in starts:
+            starts.add(prefix)
+            prefix = prefix[:-1]
+    return starts
+
+
+def _outputs(answers: Sequence[Any]) -> list[Tokens]:
+    """Each answer as token ids. One list of answers will do, and so will objects with `tokens`."""
+    with suppress(TypeError):
+        return list(map(_ids, answers))
+    if len(answers) == 1 and not isinstance(answers[0], str):
+        with suppress(TypeError):
+            return list(map(_ids, answers[0]))
+    raise ValueError(f"a spy cannot trace text, scores or bare ids: {WHAT_TO_PASS}")
+
+
+def _ids(answer: Any) -> Tokens:
+    if isinstance(answer, str):
+        raise TypeError("text is not token ids")
+    return tuple(map(operator.index, getattr(answer, "tokens", answer)))
+
+
+def _with_prompt(output: Tokens, prompt: Tokens, seen: Collection[Tokens]) -> Tokens:
+    """The prompt and the output. Its last token must follow a prefix that the spy has seen."""
+    for whole in (prompt + output, output):
+        if whole in seen or whole[:-1] in seen:
+            return whole
+    raise ValueError(
+        f"the decoder never asked this spy about the start of {list(output)}: {WHAT_TO_PASS}"
+    )

@@ -1,4 +1,4 @@
-"""Draw a tree as it stands at the end. The page shows the same drawing, and winds it back."""
+"""Draw a tree as it stands at the end. The page hides the parts that are yet to come."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,8 +11,12 @@ from minidecode.show.labels import Labels, last, width
 from minidecode.show.tree import Node, Tree
 
 CELL = 9.1  # the width of a character, in pixels
-BOX, PITCH, GAP, MARGIN = 38, 46, 34, 16  # a node's height, from row to row, between columns
-LINE = 24  # a line of the caption
+BOX = 38  # the height of a node
+PITCH = 46  # from one row to the next
+GAP = 34  # between two columns
+MARGIN = 16
+LINE = 24  # the height of a line of the caption
+LOWEST_ROOT = 3  # the prompt's row at most, so that a tall tree starts near its top
 
 
 def rows_of(tree: Tree) -> dict[Node, int]:
@@ -21,7 +25,7 @@ def rows_of(tree: Tree) -> dict[Node, int]:
     for node in tree.nodes.values():
         columns[node.depth].append(node)
     height = max(map(len, columns.values()), default=1)
-    rows: dict[Node, int] = {tree.root: (height - 1) // 2}
+    rows: dict[Node, int] = {tree.root: min((height - 1) // 2, LOWEST_ROOT)}
     for column in columns.values():
         wanted = {node: rows[node.parent] for node in column if node.parent}
         row = -1
@@ -31,7 +35,7 @@ def rows_of(tree: Tree) -> dict[Node, int]:
 
 
 def depth_first_rows(tree: Tree) -> dict[Node, int] | None:
-    """If the search went depth first, a fresh row each time that it turned back reads better."""
+    """A new row each time that the search turned back, or None if it did not go depth first."""
     rows, path, row = {tree.root: 0}, [tree.root], 0
     for node in tree.nodes.values():
         if path[node.depth - 1 : node.depth] != [node.parent]:
@@ -49,6 +53,7 @@ def draw(
     greedy: Hypothesis | None,
     caption: Sequence[str] = (),
 ) -> str:
+    """The SVG's text. The path of the `winner` is marked, and that of `greedy` is drawn below."""
     rows, dropped = depth_first_rows(tree) or rows_of(tree), tree.dropped_at()
     parents = {node.parent for node in rows}
     traced = {tree.node(h) for h in winner.path()} if winner else set()
@@ -57,10 +62,11 @@ def draw(
 
     lane: dict[Node, float] = {}  # greedy's path has a row of its own, below the rest
     if greedy:
-        node, below = Node(None, -1, 0, 0, 0), max(rows.values()) + 1.3
+        node, below = Node("greedy-0", None, -1, 0, 0, 0), max(rows.values()) + 1.3
         names[node], lane[node] = "greedy", below
-        for h in greedy.path():
-            node = Node(node, h.token, node.depth + 1, 0, 0, h.logprob, bool(h.finish_reason))
+        for depth, h in enumerate(greedy.path(), 1):
+            finished = bool(h.finish_reason)
+            node = Node(f"greedy-{depth}", node, h.token, depth, 0, 0, h.logprob, finished)
             names[node], lane[node] = last(labels.token(h.token), 24), below
 
     widths = [0] * (1 + max(node.depth for node in names))
@@ -74,10 +80,10 @@ def draw(
         kinds = {"root": not node.parent, "greedy": node in lane, "winner": node in traced}
         kinds |= {"finished": node.finished, "dropped": node in dropped}
         classes = " ".join(["node", *(kind for kind, applies in kinds.items() if applies)])
-        when = f' data-dropped="{dropped[node]}"' if node in dropped else ""
-        parts = [
-            f'<g class="{classes}" data-born="{node.born}"{when} transform="translate({x} {y})">'
-        ]
+        data = f'data-made="{node.made_at}"'
+        data += f' data-dropped="{dropped[node]}"' if node in dropped else ""
+        data += f' data-parent="{node.parent.id}"' if node.parent else ""
+        parts = [f'<g id="{node.id}" class="{classes}" {data} transform="translate({x} {y})">']
         if node.parent:
             back, bend = middle + tops[node.parent] - y, -GAP // 2
             parts.append(

@@ -1,7 +1,8 @@
-"""The tree of every hypothesis that a decoder made: when each was born, and how long it lasted."""
+"""The tree of every hypothesis that a decoder made: when each was made, and when dropped."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from minidecode.decoders.hypothesis import Hypothesis, Record
@@ -10,24 +11,24 @@ from minidecode.step import Tokens
 
 @dataclass(eq=False)
 class Node:
+    id: str  # by which a row of a table links to it
     parent: Node | None
     token: int
     depth: int
-    born: int  # the step that made it
-    needed: int  # the last step after which it was live or part of the answer
+    made_at: int  # the step that made it
+    kept_until: int  # the last step after which it was live or part of the answer
     score: float | None = None  # a draft's guess has none, unless it is accepted
     finished: bool = False
 
 
 class Tree:
-    """`cached` and `uncached` count the tokens that the model runs, with a cache and with none."""
+    """Give `add` each record, in order."""
 
     def __init__(self) -> None:
-        self.root = Node(None, -1, depth=0, born=0, needed=0)
+        self.root = Node("root", None, -1, depth=0, made_at=0, kept_until=0)
         self.nodes: dict[tuple[Tokens, Node, int], Node] = {}  # parents come before children
-        self.steps = self.cached = self.uncached = 0
+        self.steps = 0
         self._known: dict[Hypothesis, Node] = {}
-        self._computed: set[Node | Tokens] = set()
 
     def add(self, record: Record) -> None:
         self.steps += 1
@@ -35,9 +36,9 @@ class Tree:
             node = self.node(hypothesis)
             node.score, node.finished = hypothesis.score, bool(hypothesis.finish_reason)
         for hypothesis in record.parents:
-            self._count(hypothesis.prompt, self.node(hypothesis))
+            self.node(hypothesis)
         for hypothesis in (*record.live, *record.finished):
-            self.node(hypothesis).needed = self.steps
+            self.node(hypothesis).kept_until = self.steps
 
     def node(self, h: Hypothesis) -> Node:
         """Hypotheses with the same tokens share a node, as they share a slot of the cache."""
@@ -45,7 +46,8 @@ class Tree:
             return self.root
         if h not in self._known:
             parent = self.node(h.parent)
-            new = Node(parent, h.token, parent.depth + 1, self.steps, self.steps - 1)
+            name, depth = f"node-{len(self.nodes)}", parent.depth + 1
+            new = Node(name, parent, h.token, depth, self.steps, self.steps - 1)
             self._known[h] = self.nodes.setdefault((h.prompt, parent, h.token), new)
         return self._known[h]
 
@@ -53,14 +55,31 @@ class Tree:
         """The step at which a node lost its last live or finished descendant, if it did."""
         for node in reversed(self.nodes.values()):
             assert node.parent
-            node.parent.needed = max(node.parent.needed, node.needed)
-        return {node: node.needed + 1 for node in self.nodes.values() if node.needed < self.steps}
+            node.parent.kept_until = max(node.parent.kept_until, node.kept_until)
+        nodes = self.nodes.values()
+        return {node: node.kept_until + 1 for node in nodes if node.kept_until < self.steps}
 
-    def _count(self, prompt: Tokens, node: Node) -> None:
-        self.uncached += len(prompt) + node.depth
-        if prompt not in self._computed:
-            self._computed.add(prompt)
-            self.cached += len(prompt)
-        while node.parent and node not in self._computed:
-            self._computed.add(node)
-            self.cached, node = self.cached + 1, node.parent
+    def followed(self, h: Hypothesis) -> int:
+        """How many of a hypothesis's first tokens are a path in the tree."""
+        node = self.root
+        for token in h.tokens:
+            if (h.prompt, node, token) not in self.nodes:
+                break
+            node = self.nodes[h.prompt, node, token]
+        return node.depth
+
+    def costs(self, calls: Iterable[Sequence[Hypothesis]]) -> Iterator[tuple[int, int]]:
+        """After each call of the model, the tokens computed so far: with a cache, and with none."""
+        in_cache: set[Node | Tokens] = set()
+        cached = uncached = 0
+        for parents in calls:
+            for h in parents:
+                node = self.node(h)
+                uncached += len(h.prompt) + node.depth
+                if h.prompt not in in_cache:
+                    in_cache.add(h.prompt)
+                    cached += len(h.prompt)
+                while node.parent and node not in in_cache:
+                    in_cache.add(node)
+                    cached, node = cached + 1, node.parent
+            yield cached, uncached

@@ -88,7 +88,7 @@ def test_clicking_a_sampled_token_shows_its_draw(visit):
     assert "✕ top_k" in page.inner_text("#table")
     hit, needle = (page.locator(f".strip {part}").bounding_box() for part in (".hit", "b"))
     assert hit["x"] <= needle["x"] + needle["width"] / 2 <= hit["x"] + hit["width"]
-    words = sorted((frame.word for frame in recording.frames), key=lambda word: word.sequence)
+    words = sorted((frame.word for frame in recording.frames), key=lambda word: word.sample)
     assert page.locator(".chip small").all_inner_texts() == [f"{w.bits:.1f}" for w in words]
 
 
@@ -125,7 +125,7 @@ def test_markup_in_prompts_tokens_and_settings_stays_text(visit):
     assert visit(recording._repr_html_()).frames[1].inner_text("h1") == MARKUP
 
     model = tiny_model(12)
-    model.piece = lambda token: MARKUP
+    model.codec.piece = lambda token: MARKUP
     page = visit(show.replay(model, "w1", do_sample=True, stop="<img>", seed=0).html())
     assert MARKUP in page.inner_text(".text") and "<img>" in page.inner_text("header")
     assert page.locator("img").count() == 0
@@ -139,3 +139,94 @@ def test_two_replays_in_a_notebook_are_independent_and_fit_their_frames(visit):
     assert [frame.inner_text("#position") for frame in (first, second)] == ["1 / 7", "3 / 7"]
     for frame in (first, second):
         frame.wait_for_function("() => innerHeight === document.body.offsetHeight")
+
+
+def in_window(box):
+    return box["y"] >= 0 and box["y"] + box["height"] <= 720
+
+
+def inside(box, outer):
+    return all(
+        outer[start] <= box[start] <= outer[start] + outer[size] - box[size]
+        for start, size in (("x", "width"), ("y", "height"))
+    )
+
+
+def test_a_large_search_can_be_read_on_a_projector(visit):
+    recording = replay(50, num_beams=8)
+    page = visit(recording.html())
+    page.locator("#slider").fill("40")
+    rows = page.locator("tr.taken")
+    assert rows.count() == 8 and in_window(page.locator("#frame").bounding_box())
+    for number, row in enumerate(rows.all(), 1):
+        row.click()
+        node = page.locator(".chosen.now")
+        assert page.locator(".node.chosen").count() == 41
+        shown = [row.locator(".token").inner_text(), row.locator(".number").first.inner_text()]
+        assert node.locator("text").all_text_contents() == [*shown, str(number)]
+        assert inside(node.bounding_box(), page.locator("#view").bounding_box())
+    page.locator(".now").first.click()
+    assert page.locator("tr.chosen").get_attribute("data-link") == (
+        page.locator(".now").first.get_attribute("id")
+    )
+
+    page.keyboard.press("End")
+    answer, view = page.locator("tr.taken .output"), page.locator("#view").bounding_box()
+    assert answer.inner_text() == recording.outcome.results[0].text
+    assert inside(answer.bounding_box(), page.locator("#rows").bounding_box())
+    assert inside(page.locator(".winner.finished rect").bounding_box(), view)
+    assert page.evaluate("document.documentElement.scrollHeight") == 720
+
+
+@pytest.mark.parametrize("beams", [3, 20, 60])
+def test_a_search_opens_on_the_prompt_and_the_first_column(visit, beams):
+    page = visit(show.replay(tiny_model(100), "w1 w2", 4, num_beams=beams).html())
+    view = page.locator("#view").bounding_box()
+    assert in_window(view) and inside(page.locator("#root rect").bounding_box(), view)
+    nodes = page.locator(".now rect").all()[:8]
+    assert len(nodes) == min(beams, 8) and all(inside(n.bounding_box(), view) for n in nodes)
+
+
+def test_the_rule_of_a_reranked_winner_is_in_view(visit):
+    page = visit(replay(best_of=30).html())
+    page.keyboard.press("End")
+    assert page.locator("tr.taken").count() == 1 and page.locator("tr.out").count() == 29
+    assert in_window(page.locator("#notes").bounding_box())
+    page.locator("tr.taken").click()
+    number = page.locator("tr.taken td").first.inner_text()
+    assert page.inner_text(".text.chosen h3") == f"Sample {number}"
+
+
+def test_next_follows_one_sample_to_its_end(visit):
+    page, headings = visit(replay(3, do_sample=True, num_return_sequences=4).html()), []
+    assert page.locator("h3").all_inner_texts() == [f"Sample {n}" for n in range(1, 5)]
+    for _ in range(12):
+        headings.append(page.inner_text("#heading").split(":")[0])
+        page.keyboard.press("PageDown")
+    assert headings == [f"Sample {n}, token {t}" for n in range(1, 5) for t in (1, 2, 3)]
+    assert page.inner_text("#heading") == "The samples" and "✓" not in page.inner_text("#table")
+    page.keyboard.press("PageUp")
+    assert page.inner_text("#position") == "12 / 13"
+
+
+def test_the_slider_is_in_step_after_the_browsers_back_button(visit):
+    page = visit(replay(num_beams=2).html())
+    page.locator("#slider").fill("4")
+    page.goto("about:blank")
+    page.go_back()
+    assert page.inner_text("#position") == f"{int(page.input_value('#slider')) + 1} / 7"
+
+
+def test_right_to_left_tokens_keep_their_order(visit):
+    words = ["אחת", "שתיים", "שלוש"]
+    toy = Table({" ".join(words[:i]): {word: 1.0} for i, word in enumerate(words)})
+    page = visit(show.replay_records(beam_search(toy, (), Stopping(5, toy.eos), 1), toy).html())
+    page.locator("#slider").fill("3")
+    left_edge = """(cell, word) => {
+        const range = new Range(), start = cell.textContent.indexOf(word);
+        range.setStart(cell.firstChild, start);
+        range.setEnd(cell.firstChild, start + word.length);
+        return range.getBoundingClientRect().left;
+    }"""
+    first, second, third = (page.locator("td.after").evaluate(left_edge, word) for word in words)
+    assert first < second < third

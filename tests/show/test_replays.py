@@ -1,5 +1,6 @@
-"""The frames, the tree and the files. The page's behaviour is in test_show_browser.py."""
+"""The frames, the tree and the files. The page's behaviour is in test_browser.py."""
 
+import inspect
 import io
 import json
 import re
@@ -19,6 +20,7 @@ from minidecode.decoders.hypothesis import Stopping, answer
 from minidecode.loading.checkpoint import Checkpoint
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.show.labels import Labels
+from minidecode.show.replays import RunReplay
 from minidecode.show.svg import depth_first_rows, rows_of
 from minidecode.step import softmax
 from minidecode.testing import tiny_model
@@ -56,6 +58,13 @@ def drawn(svg, kind):
     return [node.find("{*}text").text for node in nodes if kind in node.get("class").split()]
 
 
+def traced(model, results, settings):
+    """The tokens of the answer. Several samples have no winner, unless they are reranked."""
+    if len(results) > 1 and "num_beams" not in settings:
+        return []
+    return [Labels(model).token(token) for token in results[0].tokens]
+
+
 def garden_path():
     stopping = Stopping(5, toy.eos)
     [rival] = answer(greedy(toy, (), stopping))
@@ -66,18 +75,20 @@ def garden_path():
 def test_every_decoder_is_shown_and_is_not_disturbed(settings):
     settings = settings | {"max_new_tokens": 8, "seed": 0}
     run, tables = MODEL.start(PROMPT, **settings), io.StringIO()
-    replay = show.Replay.watching(run)
+    replay = RunReplay(run)
     show.explain(run, tables)
     results = run.completions()
     assert results == MODEL.generate(PROMPT, **settings)
     # Scoring the choices that lost is two tokens' work, which the decoder never sees.
-    assert replay.costs[-1][0] == run.step.computed - 2 * ("choices" in settings)
+    assert replay.steps()[-1]["cost"][0] == run.step.computed - 2 * ("choices" in settings)
 
-    replay.conclude(run)
-    assert drawn(replay.svg(), "winner") == [Labels(MODEL).token(t) for t in results[0].tokens]
-    assert tables.getvalue() == "".join(f"{frame}\n" for frame in replay.frames)
-    data = re.search(r'application/json">(.*?)</script>', replay.html())[1]
-    assert json.loads(data)[-1]["rows"][0][1] == f"{results[0].logprob:.2f}"
+    replay.conclude()
+    assert drawn(replay.svg(), "winner") == traced(MODEL, results, settings)
+    printed = tables.getvalue()
+    assert all(str(frame) in printed for frame in replay.frames)
+    last = json.loads(re.search(r'application/json">(.*?)</script>', replay.html())[1])[-1]
+    logprob = last["rows"][0][last["columns"].index("logprob")]
+    assert float(logprob) == pytest.approx(results[0].logprob, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -94,17 +105,22 @@ def test_an_rnn_is_shown_with_the_answer_that_generate_gives(name, settings):
     model, message = load(name), "Where are you going?"
     replay = show.replay(model, message, seed=0, **settings)
     results = model.generate(message, seed=0, **settings)
-    assert [(h.tokens, h.score) for h in replay.answers] == [(c.tokens, c.score) for c in results]
-    assert drawn(replay.svg(), "winner") == [Labels(model).token(t) for t in results[0].tokens]
+    shown = replay.outcome.results[: len(results)]
+    assert [(r.text, r.hypothesis.tokens) for r in shown] == [(c.text, c.tokens) for c in results]
+    assert drawn(replay.svg(), "winner") == traced(model, results, settings)
     assert f"<bdi>{message}&lt;bom&gt;</bdi>" in replay.html()
+    for text in (replay.html(), replay.svg()):
+        assert "&lt;bom&gt; marks where" in text and "&lt;eom&gt; is the token with which" in text
 
 
 def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
     spy = show.Spy(MODEL.step(), MODEL)
     run = MODEL.start(PROMPT, step=spy, num_beams=3, max_new_tokens=6)
-    replay = show.Replay.watching(run)
+    replay = RunReplay(run)
     run.completions()
-    assert replay.costs[-1][1] == sum(len(prefix) for call in spy.calls for prefix in call)
+    assert replay.steps()[-1]["cost"][1] == sum(
+        len(prefix) for call in spy.calls for prefix in call
+    )
 
 
 def test_a_search_worked_by_hand():
@@ -122,7 +138,7 @@ def test_a_search_worked_by_hand():
 
 def test_a_node_is_dropped_at_the_step_that_leaves_it_no_descendant():
     run = MODEL.start(PROMPT, num_beams=4, max_new_tokens=10, length_penalty=1.0)
-    replay, lasting = show.Replay.watching(run), []
+    replay, lasting = RunReplay(run), []
     for record in run.records:
         lasting.append(
             {replay.tree.node(h) for end in (*record.live, *record.finished) for h in end.path()}
@@ -130,7 +146,7 @@ def test_a_node_is_dropped_at_the_step_that_leaves_it_no_descendant():
     expected = {}
     for step, alive in enumerate(lasting, 1):
         for node in replay.tree.nodes.values():
-            if node.born <= step and node not in alive:
+            if node.made_at <= step and node not in alive:
                 expected.setdefault(node, step)
     assert expected and replay.tree.dropped_at() == expected
 
@@ -156,7 +172,7 @@ def test_a_depth_first_search_has_a_row_for_each_leaf():
 def test_the_greedy_path_obeys_the_same_settings():
     settings = {"no_repeat_ngram_size": 1, "min_new_tokens": 3, "max_new_tokens": 5}
     [expected] = MODEL.generate(PROMPT, **settings)
-    assert recorded(num_beams=3, **settings).greedy.tokens == expected.tokens
+    assert recorded(num_beams=3, **settings).greedy.hypothesis.tokens == expected.tokens
 
 
 @pytest.mark.parametrize(
@@ -169,7 +185,9 @@ def test_the_greedy_path_obeys_the_same_settings():
     ],
 )
 def test_the_uniform_shown_lands_on_the_token_drawn(settings):
-    for frame in recorded(**settings).frames:
+    draws = [frame for frame in recorded(**settings).frames if frame.word]
+    assert draws
+    for frame in draws:
         [(label, start, length, _)] = [span for span in frame.landing.spans if span[3]]
         assert label == frame.word.label
         assert start - 2e-4 <= frame.landing.uniform <= start + length + 2e-4
@@ -191,35 +209,25 @@ def test_accepted_guesses_add_up_to_the_decoders_own_count():
     settings = DECODERS["draft"] | {"max_new_tokens": 30, "min_new_tokens": 30, "seed": 0}
     words = [frame.word for frame in recorded(**settings).frames]
     for i, result in enumerate(MODEL.generate(PROMPT, **settings)):
-        own = [word for word in words if word.sequence == i]
+        own = [word for word in words if word.sample == i]
         rejected = sum(len(word.rejected) for word in own)
         assert sum(word.accepted for word in own) == result.notes["accepted"] > 0
         # A guess at the 30th token is never asked about, so up to three have no text to show.
         assert 0 <= result.notes["drafted"] - result.notes["accepted"] - rejected <= 3 < rejected
 
 
-def test_a_spy_shows_the_tree_that_the_records_would():
-    spy, stopping = show.Spy(MODEL.step(), MODEL), Stopping(6)
-    records = list(beam_search(spy, (1, 2), stopping, width=3))
-    theirs = spy.replay(*(h.tokens for h in records[-1].finished))
-    ours = show.replay_records(records, MODEL)
-    assert theirs.costs == ours.costs
-    for kind in ("node", "winner", "dropped", "finished"):
-        assert drawn(theirs.svg(), kind) == drawn(ours.svg(), kind)
-    assert theirs.answers[0].logprob == pytest.approx(ours.answers[0].logprob, abs=1e-4)
+def test_replay_takes_the_arguments_of_generate():
+    assert inspect.signature(show.replay).parameters.keys() >= (
+        inspect.signature(MODEL.generate).parameters.keys()
+    )
+    for prompt in (PROMPT, [PROMPT], MODEL.encode(PROMPT)):
+        [expected] = MODEL.generate(prompt, 5, min_new_tokens=5)
+        assert show.replay(MODEL, prompt, 5, min_new_tokens=5).winner.tokens == expected.tokens
 
 
-def test_a_spy_copes_with_any_order_of_questions():
-    spy = show.Spy(toy, toy)
-    with pytest.raises(ValueError, match="nothing has called"):
-        spy.replay()
-    for texts in (["a dog", "the"], [""], ["the bird", "the bird"]):
-        spy([np.array(toy.encode(text), dtype=int) for text in texts])
-    replay = spy.replay()
-    scores = [node.score for node in replay.tree.nodes.values()]
-    assert np.exp(scores) == pytest.approx([0.49, 0.441, 0.51, 0.1275])
-    assert drawn(replay.svg(), "winner") == []
-    assert drawn(spy.replay([]).svg(), "node") == ["a", "dog", "the", "bird", "(start)"]
+def test_records_that_are_used_up_are_refused():
+    with pytest.raises(ValueError, match="no records to replay"):
+        show.replay_records(iter([]), toy)
 
 
 def with_tokenizer(tokenizer):

@@ -1,0 +1,176 @@
+"""A frame for each step of a search: the hypotheses that it made, and the likeliest that it left.
+
+A likelier row can lose for two reasons, and the table gives both. An adjustment may have changed
+its score or banned it, which the run's journal tells us. Or the decoder may rank by a rule of its
+own, such as a length penalty, which the decoder's declaration puts into words.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from minidecode.decoders.candidates import best_first
+from minidecode.decoders.hypothesis import Hypothesis, Record
+from minidecode.generation.journal import Journal
+from minidecode.show.frames import Frame, largest, on_host, probability
+from minidecode.show.labels import Labels
+from minidecode.step import Array, Tokens, log_softmax
+
+MOST_ROWS = 32
+NEAR_MISSES = 3
+
+
+class SearchFrames:
+    """Give `frame` each record, in order. If the search `samples`, it renormalises its scores."""
+
+    def __init__(
+        self,
+        labels: Labels,
+        journal: Journal | None = None,
+        samples: bool = False,
+        how_it_ranks: str = "",
+        why_it_drops: str = "",
+    ) -> None:
+        self.labels, self.journal, self.samples = labels, journal or Journal(), samples
+        self.how_it_ranks = how_it_ranks or "The decoder ranks by more than the logprob."
+        self.why_it_drops = why_it_drops or "The decoder dropped hypotheses that had not finished."
+        # For each hypothesis: how much each adjustment has added to its total, over all its tokens.
+        self.added: WeakKeyDictionary[Hypothesis, dict[str, float]] = WeakKeyDictionary()
+
+    def frame(self, record: Record, heading: str) -> Frame:
+        children = best_first(record.children)[:MOST_ROWS]
+        misses = near_misses(record, tokens_after([h.prefix for h in record.children]))
+        notes = self._read_journal(record, misses)
+
+        # A decoder may record a copy of a child, so go by its parent and its token.
+        kept = {(h.parent, h.token): "✓ kept" for h in record.live}
+        kept |= {(h.parent, h.token): "■ finished" for h in record.finished}
+        fates = {
+            h: kept.get((h.parent, h.token), "✕ outranked" if h.finish_reason else "✕ dropped")
+            for h in children
+        }
+        for miss in misses:
+            bans = [name for name, added in self.added.get(miss, {}).items() if added == -np.inf]
+            fates[miss] = f"✕ {bans[0] if bans else 'passed over'}"
+
+        worst = min(map(self.total, record.children), default=np.inf)
+        if any(map(self.rescored, children)) or any(exceeds(self.total(h), worst) for h in misses):
+            notes.append(self.how_it_ranks)
+        if drops_unfinished(record):
+            notes.append(self.why_it_drops)
+        if "✕ outranked" in fates.values():
+            notes.append("An outranked hypothesis has ended, but enough better ones have too.")
+        notes += [f"{name}: {value}" for name, value in record.notes.items()]
+        heading += f": {len(record.live)} live, {len(record.finished)} finished"
+        return self.table(heading, record, fates, notes)
+
+    def table(
+        self, heading: str, record: Record, fates: Mapping[Hypothesis, str], notes: Sequence[str]
+    ) -> Frame:
+        """A row for each hypothesis in `fates`. One that is not a child links to its parent."""
+        children, rows = set(record.children), []
+        summaries = self.labels.summaries([h.tokens[:-1] for h in fates])
+        adjustments = self.adjustments_of(fates)
+        has_scores = any(differ(h.score, h.logprob) for h in fates)
+        for h, fate in fates.items():
+            assert h.parent
+            p = probability(math.exp(h.logprob - h.parent.logprob))
+            cells = [summaries[h.parent.tokens], self.labels.inline(h.token), p, f"{h.logprob:.2f}"]
+            cells += [f"{self.added.get(h, {}).get(name, 0):z.2f}" for name in adjustments]
+            cells += [f"{h.score:.2f}" if h in children else ""] * has_scores
+            rows.append([*cells, fate])
+        columns = ["after", "token", "p", "logprob", *(f"+ {name}" for name in adjustments)]
+        columns += ["score"] * has_scores + [""]
+        if len(children) > MOST_ROWS:
+            notes = [*notes, f"These are the best {MOST_ROWS} of {len(children)} new hypotheses."]
+        links = [h if h in children else h.parent for h in fates]
+        return Frame(heading, columns, rows, notes, record.parents, links)
+
+    def adjustments_of(self, hypotheses: Collection[Hypothesis]) -> list[str]:
+        """The names of those that raised or lowered any of these totals. A ban does not count."""
+        changes = (change for h in hypotheses for change in self.added.get(h, {}).items())
+        return list({name: None for name, added in changes if added > -np.inf and differ(added, 0)})
+
+    def total(self, h: Hypothesis) -> float:
+        """The log-probability, plus whatever the adjustments added."""
+        return h.logprob + sum(self.added.get(h, {}).values())
+
+    def rescored(self, h: Hypothesis) -> bool:
+        """Whether the decoder gave it some other score than its total."""
+        return differ(h.score, self.total(h))
+
+    def _read_journal(self, record: Record, misses: Sequence[Hypothesis]) -> list[str]:
+        """Bring `added` up to date, and return a note on what each adjustment did in this step."""
+        extensions = defaultdict(set)
+        for h in (*record.children, *record.live, *record.finished, *misses):
+            extensions[h.parent].add(h)
+        banned, changed = Counter[str](), Counter[str]()
+        as_used: Callable[[Array], Array] = log_softmax if self.samples else np.asarray
+        for parent, logits in zip(record.parents, record.logits):
+            old, so_far = logits, self.added.get(parent, {})
+            for name, new in self.journal.scores.get(parent, {}).items():
+                before, after = as_used(on_host(old)), as_used(on_host(new))
+                banned[name] += int(((before > -np.inf) & (after == -np.inf)).sum())
+                changed[name] += int((old != new).sum())
+                for h in extensions[parent]:
+                    was, now = float(before[h.token]), float(after[h.token])
+                    added = so_far.get(name, 0) + (now - was if was > -np.inf else 0)
+                    self.added.setdefault(h, {})[name] = added
+                old = new
+        is_first_step = not record.parents[0].parent
+        return [
+            _effect(name, banned[name], count)
+            for name, count in changed.items()
+            if count or is_first_step
+        ]
+
+
+def near_misses(record: Record, taken: Mapping[Tokens, Collection[int]]) -> list[Hypothesis]:
+    """The likeliest extensions of the parents, apart from the tokens `taken` after each prefix."""
+    misses: list[Hypothesis] = []
+    rows = {h.prefix: (h, row) for h, row in zip(record.parents, on_host(record.logits))}
+    for prefix, (parent, logits) in rows.items():
+        logprobs = log_softmax(logits)
+        logprobs[list(taken.get(prefix, ()))] = -np.inf
+        to_beat = misses[-1].logprob if len(misses) == NEAR_MISSES else -np.inf
+        for token in largest(logprobs, NEAR_MISSES, to_beat - parent.logprob):
+            total = parent.logprob + float(logprobs[token])
+            misses.append(Hypothesis(parent.prompt, parent, token, total, total))
+        misses = best_first(misses)[:NEAR_MISSES]
+    return misses
+
+
+def tokens_after(sequences: Collection[Tokens]) -> dict[Tokens, set[int]]:
+    """For each sequence less its last token, the last tokens that follow it.
+
+    >>> tokens_after([(1, 2), (1, 3)])
+    {(1,): {2, 3}}
+    """
+    following: dict[Tokens, set[int]] = {}
+    for *start, last in filter(None, sequences):
+        following.setdefault(tuple(start), set()).add(last)
+    return following
+
+
+def drops_unfinished(record: Record) -> bool:
+    """Whether the step made a hypothesis that could have gone on, and did not keep it."""
+    live = {(h.parent, h.token) for h in record.live}
+    return any(not h.finish_reason and (h.parent, h.token) not in live for h in record.children)
+
+
+def differ(a: float, b: float) -> bool:
+    """Whether two scores differ by more than rounding."""
+    return not math.isclose(a, b, rel_tol=1e-4, abs_tol=0.005)
+
+
+def exceeds(a: float, b: float) -> bool:
+    return a > b and differ(a, b)
+
+
+def _effect(name: str, banned: int, changed: int) -> str:
+    counts = {"banned": banned, "changed the score of": changed - banned}
+    effects = " and ".join(f"{verb} {count:,}" for verb, count in counts.items() if count)
+    return f"{name} {effects} of the candidates" if effects else f"{name} changed nothing"
