@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from minidecode.decoders.chance import wants_chance
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, log_softmax, softmax
 from minidecode.testing.inputs import as_floats
@@ -97,6 +98,8 @@ def assert_filter_contract(
         raise ValueError(f"only {OPTIONAL_LAWS} can be skipped, not {sorted(unknown)}")
     if vocab_size < 2:
         raise ValueError("vocab_size must be at least 2")
+    advice = "To check the rest of the contract, give it the same seed in every call"
+    _require(not wants_chance(apply), f"the filter is random: it takes `rng` or `choose`. {advice}")
     rng = np.random.default_rng(seed)
     # Rounding may move a token across a cutoff, and ties may be broken in any way. So the laws that
     # compare two results use only these rows: float64, and with no ties.
@@ -109,10 +112,8 @@ def assert_filter_contract(
         _filtered(apply, row.astype(np.float32))
 
     def require_not_random(row: Array, repeats: int) -> None:
-        advice = ". To check the rest of the contract, give it the same seed in every call"
-        _require(
-            is_repeatable(partial(_filtered, apply, row), repeats), RANDOM_FILTER + advice, row
-        )
+        repeatable = is_repeatable(partial(_filtered, apply, row), repeats)
+        _require(repeatable, f"{RANDOM_FILTER}. {advice}", row)
 
     for row in rows:
         require_not_random(row, repeats=10)

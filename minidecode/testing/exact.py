@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from minidecode.decoders.adjustments import chain, filtered
+from minidecode.decoders.adjustments import RowAdjust, chain, each_row, filtered
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Stopping, answer, unchanged
 from minidecode.decoders.sampling import Choose
 from minidecode.filters import Filter
@@ -35,15 +35,20 @@ def sequence_distribution(
     stopping: Stopping,
     filters: Sequence[Filter] = (),
     *,
-    adjust: Adjust = unchanged,
+    adjust: Adjust | Sequence[RowAdjust] = unchanged,
     limit: int = MOST_BRANCHES,
 ) -> dict[Tokens, float]:
-    """Each output's probability, by the chain rule. Penalties go in `adjust`, which comes first."""
-    adjust = chain(adjust, filtered(*filters))
+    """Each output's probability, by the chain rule.
+
+    `adjust` applies before the filters. It is a decoder's `Adjust` or, as in `generate`, a list of
+    functions f(scores, prompt, output).
+    """
+    first = [adjust] if callable(adjust) else map(each_row, adjust)
+    change = chain(*first, filtered(*filters))
     live, finished = deque([(Hypothesis(prompt), 1.0)]), dict[Tokens, float]()
 
     def next_token_probs(logits: Array, parent: Hypothesis) -> Array:
-        return softmax(checked(as_floats(adjust(logits.copy(), [parent]))))[0]
+        return softmax(checked(as_floats(change(logits.copy(), [parent]))))[0]
 
     repeats = 64  # halved at each prefix: a small tree is checked well, and a large one quickly
     while live:

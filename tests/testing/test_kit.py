@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minidecode import filters
+from minidecode.decoders.adjustments import each_row
 from minidecode.decoders.sampling import inverse_cdf, sample
 from minidecode.models.table import GARDEN_PATH
 from minidecode.step import log_softmax, softmax
@@ -378,6 +379,17 @@ def test_the_true_distribution_is_the_one_worked_by_hand():
     assert {toy.decode(tokens): p for tokens, p in truth.items()} == pytest.approx(by_hand)
 
 
+def test_the_true_distribution_takes_adjustments_as_generate_does():
+    def no_dog_after_a(scores, prompt, output):
+        return filters.ban(scores, toy.encode("dog") if output == toy.encode("a") else ())
+
+    toy = GARDEN_PATH
+    for adjust in ([no_dog_after_a], each_row(no_dog_after_a)):
+        truth = sequence_distribution(toy, (), Stopping(5, toy.eos), adjust=adjust)
+        assert toy.encode("a dog .") not in truth
+        assert truth[toy.encode("a cat .")] == pytest.approx(0.49)
+
+
 def test_walking_adds_up_the_routes_to_an_outcome():
     two_coins = decoder_distribution(lambda choose: sum(choose(np.array([[0.9, 0.1]] * 2), [0, 1])))
     assert two_coins == pytest.approx({0: 0.81, 1: 0.18, 2: 0.01})
@@ -496,6 +508,16 @@ def test_a_random_filter_is_called_random(chance):
         assert_filter_contract(sometimes_greedy)
     with pytest.raises(ValueError, match="the filter is random"):
         sequence_distribution(ToyModel(), (), Stopping(3), [sometimes_greedy])
+
+
+def test_a_filter_that_asks_for_chance_is_called_random():
+    def noisy(logits, rng):
+        return logits + rng.random(logits.shape)
+
+    with pytest.raises(AssertionError, match="the filter is random"):
+        assert_filter_contract(noisy)
+    with pytest.raises(ValueError, match="the filter noisy is random"):
+        sequence_distribution(ToyModel(), (), Stopping(3), [noisy])
 
 
 def test_a_filter_may_differ_in_form_and_skip_laws_by_name():
