@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from minidecode.cli.audit import audit
 from minidecode.cli.chat import chat
 from minidecode.cli.compare import compare
 from minidecode.cli.generate import generate
@@ -49,7 +50,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[generate, chat, score, compare, train, homework],
+    commands=[generate, chat, score, compare, audit, train, homework],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="minidecode")

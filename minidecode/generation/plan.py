@@ -37,7 +37,7 @@ class Plan:
         self.method, self.journal = decoder_of(settings), Journal()
         self.seed = cast(int, np.random.SeedSequence(settings["seed"]).entropy)
         self.request = self._request(others)
-        self.stages = Stages(self.request, engine, codec)
+        self.stages = Stages(self.request, engine, codec.history)
         # A draft only stops guessing at the end of its context, but an amateur has to answer.
         limits = [other.codec.context for name, other in others.items() if name != "draft"]
         self.context = min([codec.context, *limits])

@@ -1,6 +1,6 @@
 """The adjustments that some settings ask for, by name and in the order that they apply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,7 +22,6 @@ from minidecode.decoders.methods import AdjustMethod, Request, Settings
 from minidecode.generation.engine import Engine
 from minidecode.generation.journal import Journal
 from minidecode.generation.settings import decoder_of, turned_on
-from minidecode.loading.codec import Codec
 from minidecode.settings import FilterMethod, PenaltyMethod
 from minidecode.step import Array, Step, Tokens
 
@@ -47,8 +46,10 @@ def builtin_filters(settings: Settings, engine: Engine | None = None) -> dict[st
 class Stages:
     """penalties and constraints -> the user's adjustments -> filters -> the user's filters"""
 
-    def __init__(self, request: Request, engine: Engine, codec: Codec) -> None:
-        self.request, self.codec = request, codec
+    def __init__(
+        self, request: Request, engine: Engine | None, history: Callable[[Tokens], Tokens]
+    ) -> None:
+        self.request, self.history = request, history
         self.filters = builtin_filters(request, engine)
         self.picks = request.samples and request["temperature"] == 0
         self.penalties: list[Stage] = [
@@ -108,7 +109,7 @@ class Stages:
         value = self.request[method.setting.name]
         if method.tokens is None:
             return method.function(scores, value)
-        seen = output if method.tokens == "output" else self.codec.history(prompt) + output
+        seen = output if method.tokens == "output" else self.history(prompt) + output
         return method.function(scores, seen, value)
 
 

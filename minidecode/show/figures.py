@@ -29,7 +29,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError('figures need matplotlib: pip install ".[plot]"') from error
 
 if TYPE_CHECKING:
-    from minidecode.testing import Report
+    from minidecode.testing import AuditReport, Report
 
 BLUE, GREY, RED = "#14457f", "#c3cad4", "#b3261e"
 MOST_LABELS = 60  # more tokens than this along an axis are too small to read
@@ -220,6 +220,23 @@ def counts(report: Report, top: int = 12) -> Figure:
     figure.legend(
         handles, ["allowed", "expected", "observed", "failed"], loc="outside lower center", ncols=4
     )
+    return figure
+
+
+def evidence(report: AuditReport) -> Figure:
+    """An audit's evidence against the claim after each token, and the level at which it fails."""
+    powers_of_ten = np.concatenate([[0], report.log_evidence]) / np.log(10)
+    level = -np.log10(report.alpha)
+    figure, [panel] = _figure(1, 1, 7, 3.8)
+    panel.plot(powers_of_ten, color=BLUE, label="evidence")
+    panel.axhline(level, color=RED, linestyle="--", label="1 / alpha: the audit fails")
+    if not report.passed:
+        label = f"certain after {report.tokens:,} tokens"
+        panel.plot(report.tokens, powers_of_ten[report.tokens], "X", color=RED, label=label)
+    title = f"Claim: {report.claim}\n{report.finding or 'passed'}"
+    panel.set_title(title, loc="left", wrap=True, parse_math=False)
+    panel.set(xlabel="tokens read", ylabel="evidence against the claim (log10)")
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 

@@ -1,0 +1,152 @@
+"""minidecode audit"""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from minidecode.cli.options import model_options, read_text, setting_options
+from minidecode.cli.terminal import as_text
+from minidecode.model import DEFAULT_MODEL, load
+from minidecode.testing.audit.claims import CLAIMABLE
+from minidecode.testing.audit.evidence import ROUNDING
+from minidecode.testing.audit.outputs import Output, parse_output
+from minidecode.testing.audit.reports import AuditReport
+from minidecode.testing.audit.run import audit_outputs
+
+FAILED, NO_VERDICT = 1, 2
+
+
+class NoVerdict(click.ClickException):
+    exit_code = NO_VERDICT
+
+
+@contextmanager
+def errors_as_no_verdict() -> Iterator[None]:
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        is_plain = isinstance(error, ValueError | OSError | ImportError)
+        lines = [str(error) if is_plain else repr(error), *getattr(error, "__notes__", [])]
+        raise NoVerdict(as_text("\n".join(lines))) from error
+
+
+class AuditCommand(click.Command):
+    """Other commands exit with 1 after an error. Here that has to mean that the audit failed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with errors_as_no_verdict():  # --filter and --adjust run the user's code
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> None:
+        with errors_as_no_verdict():
+            passed = super().invoke(ctx)
+            sys.stdout.flush()
+        ctx.exit(0 if passed else FAILED)
+
+
+@click.command(cls=AuditCommand)
+@click.argument("file", type=Path)
+@model_options(DEFAULT_MODEL)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--figure", type=Path, metavar="FILE", help="Draw the evidence: .png, .svg or .pdf.")
+@click.option("--alpha", default=1e-9, show_default=True, help="The most chance of a false alarm.")
+@click.option(
+    "--rounding",
+    default=ROUNDING,
+    show_default=True,
+    help="The usual error in the engine's logits.",
+)
+@click.option("--order", default="", help="Apply these filters first, as in top-p,temperature.")
+@click.option("--suspect", metavar="MODEL", help="Another model that the engine may be running.")
+@setting_options(*CLAIMABLE)
+def audit(
+    file: Path,
+    name: str,
+    device: str,
+    as_json: bool,
+    figure: Path | None,
+    order: str,
+    suspect: str | None,
+    **settings: Any,
+) -> bool:
+    """Test whether an engine sampled the outputs in FILE with the settings that you claim.
+
+    Each line of FILE (- for standard input) is JSON with a `prompt`, as text or ids, and the ids of
+    the `tokens` that followed. With no settings, the claim is plain sampling. The exit status is 0
+    if the outputs fit the claim, 1 if they do not, and 2 if there is no verdict.
+
+    \b
+    minidecode generate "Once upon a time" --top-k 5 --json > outputs.jsonl
+    minidecode audit outputs.jsonl --top-k 5
+    minidecode audit outputs.jsonl --temperature 0.8 --figure evidence.png
+    """
+    from tqdm import tqdm
+
+    outputs = list(read_outputs(read_text(file)))
+    if figure:
+        from minidecode.show import figures
+        from minidecode.show.saving import writable
+
+        if (
+            figure.suffix.lower() not in (".png", ".svg", ".pdf")
+            or figure.resolve() == file.resolve()
+        ):
+            raise click.UsageError("--figure must name a .png, .svg or .pdf file other than FILE.")
+        writable(figure)
+    names = re.findall(r"\w+", order.lower().replace("-", "_"))
+    model, other = load(name, device), load(suspect, device) if suspect else None
+    with tqdm(unit="token", leave=False, disable=None) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        report = audit_outputs(
+            model, outputs, order=names, suspect=other, progress=show, **settings
+        )
+    print(json.dumps(_as_json(report)) if as_json else report)
+    if figure:
+        figures.evidence(report).savefig(writable(figure), format=figure.suffix[1:].lower())
+    return report.passed
+
+
+def read_outputs(text: str) -> Iterator[Output]:
+    """JSON values, one after another. A value may span lines, or be a list of outputs."""
+    decoder, visible = json.JSONDecoder(), re.compile(r"[^\s\ufeff]")
+    line, start, end = 1, 0, 0
+    while found := visible.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", error)
+            raise ValueError(
+                f"line {line} is not JSON ({problem}). Each line must be like "
+                '{"prompt": "Once upon a", "tokens": [655, 28]}, with the ids that the engine drew'
+            ) from None
+        if isinstance(value, list):
+            for number, item in enumerate(value, 1):
+                yield parse_output(item, f"line {line}, item {number}")
+        else:
+            yield parse_output(value, f"line {line}")
+
+
+def _as_json(report: AuditReport) -> dict[str, Any]:
+    fit, functions = report.best_fit, ("filters", "adjust", "allowed_tokens")
+    return {
+        "passed": report.passed,
+        "tokens": report.tokens,
+        "best_fit": fit and {name: fit[name] for name in fit if name not in functions},
+        "order": report.order,
+        "finding": report.finding,
+        "would_catch": report.would_catch,
+        "tokens_read": len(report.log_evidence),
+    }
