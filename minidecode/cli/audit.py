@@ -1,5 +1,6 @@
 """minidecode audit"""
 
+import io
 import json
 import re
 import sys
@@ -10,9 +11,10 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import model_options, read_text, setting_options
+from minidecode.cli.options import model_options, read_text, setting_options, token_progress
 from minidecode.cli.terminal import as_text
 from minidecode.model import DEFAULT_MODEL, load
+from minidecode.saving import writable, write
 from minidecode.testing.audit.claims import CLAIMABLE
 from minidecode.testing.audit.evidence import ROUNDING
 from minidecode.testing.audit.outputs import Output, parse_output
@@ -88,12 +90,9 @@ def audit(
     minidecode audit outputs.jsonl --top-k 5
     minidecode audit outputs.jsonl --temperature 0.8 --figure evidence.png
     """
-    from tqdm import tqdm
-
     outputs = list(read_outputs(read_text(file)))
     if figure:
         from minidecode.show import figures
-        from minidecode.show.saving import writable
 
         if (
             figure.suffix.lower() not in (".png", ".svg", ".pdf")
@@ -103,18 +102,15 @@ def audit(
         writable(figure)
     names = re.findall(r"\w+", order.lower().replace("-", "_"))
     model, other = load(name, device), load(suspect, device) if suspect else None
-    with tqdm(unit="token", leave=False, disable=None) as bar:
-
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
+    with token_progress() as show:
         report = audit_outputs(
             model, outputs, order=names, suspect=other, progress=show, **settings
         )
     print(json.dumps(_as_json(report)) if as_json else report)
     if figure:
-        figures.evidence(report).savefig(writable(figure), format=figure.suffix[1:].lower())
+        image = io.BytesIO()
+        figures.evidence(report).savefig(image, format=figure.suffix[1:].lower(), dpi=150)
+        write(figure, image.getvalue())
     return report.passed
 
 

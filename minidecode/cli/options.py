@@ -110,3 +110,17 @@ def given_texts(*arguments: str) -> list[str]:
     if arguments.count("-") > 1:
         raise click.UsageError("Standard input can be read only once, so give - only once.")
     return [read_text(Path("-")) if text == "-" else text for text in arguments]
+
+
+@contextmanager
+def token_progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar like that one, which is moved by calling show(tokens done, tokens in all)."""
+    from tqdm import tqdm
+
+    with tqdm(unit="token", leave=False, disable=None) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import given_texts, model_options, setting_options
+from minidecode.cli.options import given_texts, model_options, setting_options, token_progress
 from minidecode.model import DEFAULT_MODEL, load
 
 
@@ -29,15 +29,8 @@ def score(text: str, prompt: str, name: str, device: str, as_json: bool, **how: 
     minidecode score " Paris" --prompt "The capital of France is"
     minidecode score - --json < essay.txt
     """
-    from tqdm import tqdm
-
     (text, prompt), model = given_texts(text, prompt), load(name, device)
-    with tqdm(unit="token", leave=False, disable=None) as bar:
-
-        def show(done: int, total: int) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-
+    with token_progress() as show:
         result = model.score(text, prompt, show, **how)
     if as_json:
         print(json.dumps(asdict(result)))
