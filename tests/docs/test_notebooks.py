@@ -1,4 +1,4 @@
-"""The notebooks run from top to bottom. Their `assert` lines check the hand-written decoders."""
+"""The notebooks run from top to bottom. Their `assert` lines check what they write by hand."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,12 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-NOTEBOOKS = ["transformer.ipynb", "rnn.ipynb"]
+FIGURE, REPLAY = "image/png", "text/html"
+NOTEBOOKS = {
+    "transformer.ipynb": {FIGURE, REPLAY},
+    "rnn.ipynb": {FIGURE, REPLAY},
+    "inside.ipynb": {FIGURE},
+}
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
@@ -25,5 +30,5 @@ def test_a_notebook_runs_and_shows_figures_and_replays(name, tmp_path, monkeypat
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     kinds = {kind for output in outputs for kind in output.get("data", {})}
-    assert {"image/png", "text/html"} <= kinds
+    assert NOTEBOOKS[name] <= kinds
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
