@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import textwrap
+import unicodedata
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
@@ -114,7 +115,10 @@ def side_by_side(model: Model, prompt: str, settings: dict[str, Any], as_json: b
             [result] = run.completions()
         repeats = repetition(result.tokens)
         if as_json:
-            line = json.dumps({"method": method, "repetition": repeats} | asdict(result))
+            fields = {"method": method, "repetition": repeats} | asdict(result)
+            if not result.healed:
+                del fields["healed"]
+            line = json.dumps(fields)
         else:
             line = beside(f"{method:16}{result.logprob:8.1f}{repeats:9.0%}  ", result.text)
         print(line, flush=True)
@@ -180,8 +184,8 @@ def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[s
 
 
 def lines_of(path: Path) -> list[str]:
-    """The lines, less what an editor hides: final spaces, and joined files' byte-order marks."""
-    text = read_text(path)
+    """The lines, less what an editor hides: final spaces, byte-order marks, how é is stored."""
+    text = unicodedata.normalize("NFC", read_text(path))
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8")
     return [line.removeprefix("\ufeff").rstrip() for line in text.split("\n")]

@@ -5,6 +5,7 @@ nonsense (Holtzman et al. 2020), so read them together.
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -82,8 +83,11 @@ def reference_metrics() -> dict[str, Any]:
 
 def against_references(metric: Any, outputs: Outputs, references: Sequence[str]) -> Estimate:
     """metric.corpus_score in its two halves, so that the jackknife counts each n-gram only once."""
-    counts = [
-        metric._extract_corpus_statistics([output.text for output in own], [[reference] * len(own)])
-        for own, reference in zip(outputs, references, strict=True)
-    ]
+    composed = partial(
+        unicodedata.normalize, "NFC"
+    )  # é can be stored in two ways, which must match
+    counts = []
+    for own, reference in zip(outputs, references, strict=True):
+        texts = [composed(output.text) for output in own]
+        counts.append(metric._extract_corpus_statistics(texts, [[composed(reference)] * len(own)]))
     return jackknife(lambda kept: metric._aggregate_and_compute(kept).score, counts)

@@ -62,6 +62,15 @@ def test_the_command_gives_the_numbers_of_the_function(run, tiny):
     assert [line[:-8] for line in tables[0]] == [line[:-8] for line in tables[1]]  # not the seconds
 
 
+def test_one_prompt_with_no_methods_gives_the_texts_side_by_side(run):
+    lines = objects(run("ab", "--json"))
+    keys = "method repetition text tokens logprob token_logprobs finish_reason score notes"
+    assert [list(line) for line in lines] == [keys.split()] * 7
+    heading, first, *_ = run("ab").stdout.splitlines()
+    assert heading == "method           logprob  repeats  output"
+    assert first.startswith(f"greedy{lines[0]['logprob']:18.1f}{lines[0]['repetition']:9.0%}  ")
+
+
 def test_one_prompt_with_methods_shows_the_texts_too(run):
     assert run("ab", "--method", "choices=\x1b!").stdout.endswith("\nchoices=\\x1b!\n  \\x1b!\n")
 
@@ -133,6 +142,11 @@ def test_references_never_shift_against_their_prompts(tmp_path, prompts, referen
     else:
         with pytest.raises(ValueError, match=f"line {line} has text in"):
             read_prompts(*paths)
+
+
+def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
+    (tmp_path / "prompts").write_text("caf\u00e9\ncafe\u0301", "utf-8")
+    assert read_prompts(tmp_path / "prompts", None) == (["caf\u00e9"] * 2, None)
 
 
 @pytest.mark.parametrize(

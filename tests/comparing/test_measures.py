@@ -64,3 +64,7 @@ def test_bleu_and_chrf_are_sacrebleus():
 
         found = measures.against_references(metric, outputs, references)
         assert found == pytest.approx(jackknife(score, pairs)) and found.value > 10
+        one, other = "un café et un the\u0301", "un cafe\u0301 et un thé"
+        assert measures.against_references(metric, [[output(one)]], [other])[0] == pytest.approx(
+            100
+        )
