@@ -15,9 +15,9 @@ from minidecode.escaping import as_cell, printable
 # Each measure's heading, and the format of its numbers.
 COLUMNS = {
     "logprob_per_token": ("logprob/token", ".2f"),
-    "repetition": ("repeats", ".0%"),
-    "distinct_1": ("distinct-1", ".2f"),
-    "distinct_2": ("distinct-2", ".2f"),
+    "repetition": ("repeats", ".1%"),
+    "distinct_1": ("distinct-1", ".3f"),
+    "distinct_2": ("distinct-2", ".3f"),
     "length": ("length", ".1f"),
     "bleu": ("BLEU", ".1f"),
     "chrf": ("chrF", ".1f"),
