@@ -6,7 +6,6 @@ NAME is shakespeare, dialogue or dialogue-latent.
 """
 
 import math
-import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -19,6 +18,8 @@ from train_dialogue import MOST_TURNS, exchanges, join_turns, read_dialogues
 from train_shakespeare import read_side
 
 import minidecode
+from minidecode.comparing import compare
+from minidecode.comparing.measures import distinct, words
 from minidecode.loading.rnn import load_rnn
 from minidecode.training.loop import validate
 
@@ -60,17 +61,6 @@ MESSAGES = [
 ]
 
 
-def words(text: str) -> list[str]:
-    return re.findall(r"[\w']+|[^\w\s]", text.lower())
-
-
-def distinct(texts: list[str], n: int) -> float:
-    """Distinct n-grams over generated tokens (Li et al. 2016)."""
-    rows = [words(text) for text in texts]
-    grams = {tuple(row[i : i + n]) for row in rows for i in range(len(row) - n + 1)}
-    return len(grams) / sum(map(len, rows))
-
-
 def on_topic(outputs: list[str], sources: list[str], references: list[str]) -> float:
     """The share of outputs with a word, not among the commonest 200, of the source or reference."""
     exchanges = [words(f"{a} {b}") for a, b in zip(sources, references, strict=True)]
@@ -82,37 +72,41 @@ def on_topic(outputs: list[str], sources: list[str], references: list[str]) -> f
 def measures(outputs: list[str], sources: list[str], references: list[str]) -> str:
     bleu = corpus_bleu(outputs, [references], lowercase=True).score
     pinc = 100 - np.mean(corpus_bleu(outputs, [sources], lowercase=True).precisions)
-    length = np.mean([len(words(output)) for output in outputs])
+    texts = list(map(words, outputs))
+    length = np.mean(list(map(len, texts)))
     unchanged = np.mean([words(a) == words(b) for a, b in zip(outputs, sources, strict=True)])
     return (
-        f"{bleu:.2f} | {pinc:.1f} | {distinct(outputs, 1):.3f} | {distinct(outputs, 2):.3f} | "
+        f"{bleu:.2f} | {pinc:.1f} | {distinct(texts, 1):.3f} | {distinct(texts, 2):.3f} | "
         f"{length:.1f} | {on_topic(outputs, sources, references):.0%} | {unchanged:.0%}"
     )
 
 
-def compare(folder: Path, decoders: Decoders, sources: list[str], references: list[str]) -> None:
+def decode(folder: Path, decoders: Decoders, prompts: list[str]) -> dict[str, list[str]]:
+    """Each decoder's text for each prompt."""
+    results = compare(minidecode.load(folder), prompts, decoders).results
+    return {name: [output.text for [output] in result.outputs] for name, result in results.items()}
+
+
+def table(folder: Path, decoders: Decoders, sources: list[str], references: list[str]) -> None:
     print("| Decoder | BLEU | PINC | Distinct-1 | Distinct-2 | Length | On topic | Unchanged |")
     print("|---" * 8 + "|")
     print(f"| The references | {measures(references, sources, references)} |")
     print(f"| Copying the input | {measures(sources, sources, references)} |")
-    model, outputs = minidecode.load(folder), {}
-    for name, settings in decoders.items():
-        results = model.generate(sources, **settings)
-        outputs[name] = [result.text for result in results]
-        print(f"| {name} | {measures(outputs[name], sources, references)} |")
-    moved = outputs[name][1:] + outputs[name][:1]
+    outputs = decode(folder, decoders, sources)
+    for name, texts in outputs.items():
+        print(f"| {name} | {measures(texts, sources, references)} |")
+    moved = texts[1:] + texts[:1]
     print(f"| The last row, against the wrong inputs | {measures(moved, sources, references)} |")
     different = np.mean([len(set(row)) for row in zip(*outputs.values(), strict=True)])
     print(f"\nDifferent outputs for an input: {different:.2f} of {len(outputs)}")
 
 
 def samples(folder: Path, decoders: Decoders, prompts: list[str]) -> None:
-    model = minidecode.load(folder)
-    outputs = {name: model.generate(prompts, **settings) for name, settings in decoders.items()}
+    outputs = decode(folder, decoders, prompts)
     for index, prompt in enumerate(prompts):
         print(f"\n{prompt}")
-        for name, results in outputs.items():
-            print(f"  {name + ':':25} {results[index].text}")
+        for name, texts in outputs.items():
+            print(f"  {name + ':':25} {texts[index]}")
 
 
 def context_table(folder: Path, dialogues: list[list[str]]) -> None:
@@ -138,7 +132,7 @@ def main(name: str, data: Path, folder: Path | None = None) -> None:
         # One exchange from every other dialogue, at every depth in turn.
         picks = [(turns, index % (len(turns) - 1)) for index, turns in enumerate(dialogues[::2])]
         sources, references = ([turns[at + side] for turns, at in picks] for side in (0, 1))
-    compare(folder, DECODERS[name], sources, references)
+    table(folder, DECODERS[name], sources, references)
     samples(folder, DECODERS[name], LINES if name == "shakespeare" else MESSAGES)
 
 
