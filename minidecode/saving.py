@@ -1,8 +1,10 @@
 """Write a file whole, or not at all."""
 
+import io
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 
 def writable(path: str | Path) -> Path:
@@ -31,3 +33,9 @@ def write(path: str | Path, content: str | bytes) -> None:
             aside.replace(real)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_figure(path: Path, figure: Any) -> None:
+    """Save a matplotlib figure, in the format that the path's suffix names."""
+    figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower(), dpi=150)
+    write(path, image.getvalue())

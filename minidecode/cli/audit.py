@@ -1,6 +1,5 @@
 """minidecode audit"""
 
-import io
 import json
 import re
 import sys
@@ -14,7 +13,7 @@ import click
 from minidecode.cli.options import model_options, read_text, setting_options, token_progress
 from minidecode.cli.terminal import as_text
 from minidecode.model import DEFAULT_MODEL, load
-from minidecode.saving import writable, write
+from minidecode.saving import writable, write_figure
 from minidecode.testing.audit.claims import CLAIMABLE
 from minidecode.testing.audit.evidence import ROUNDING
 from minidecode.testing.audit.outputs import Output, parse_output
@@ -108,9 +107,7 @@ def audit(
         )
     print(json.dumps(_as_json(report)) if as_json else report)
     if figure:
-        image = io.BytesIO()
-        figures.evidence(report).savefig(image, format=figure.suffix[1:].lower(), dpi=150)
-        write(figure, image.getvalue())
+        write_figure(figure, figures.evidence(report))
     return report.passed
 
 

@@ -1,6 +1,5 @@
 """minidecode compare"""
 
-import io
 import json
 import shutil
 import textwrap
@@ -95,9 +94,7 @@ def compare(
     if csv:
         comparison.save_csv(csv)
     if plot:
-        figure = figures.likelihood_and_diversity(comparison)
-        figure.savefig(image := io.BytesIO(), format=plot.suffix[1:], dpi=150)
-        saving.write(plot, image.getvalue())
+        saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
 
 
 def side_by_side(model: Model, prompt: str, settings: dict[str, Any], as_json: bool) -> None:
