@@ -9,9 +9,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 
@@ -25,8 +27,7 @@ class Blas(NamedTuple):
 def blas() -> Blas:
     """Ask NumPy's BLAS what it is. The processor's features do not tell: it may run older code."""
     found = ThreadpoolController().select(user_api="blas").lib_controllers
-    # SciPy and PyTorch bring their own. NumPy's wheel keeps its copy in numpy.libs.
-    ours = [each for each in found if "numpy" in os.path.dirname(each.filepath)[-16:]] or found
+    ours = [each for each in found if not _is_another_wheels(Path(each.filepath))]
     if len(ours) != 1:
         return Blas("unknown", "", None)
     info = ours[0].info()
@@ -34,6 +35,13 @@ def blas() -> Blas:
     return Blas(
         info["internal_api"], info.get("architecture") or "", ours[0] if can_steer else None
     )
+
+
+def _is_another_wheels(library: Path) -> bool:
+    """SciPy and PyTorch each bring a BLAS of their own, which NumPy does not use."""
+    packages = Path(np.__file__).resolve().parents[1]
+    inside = library.is_relative_to(packages)
+    return inside and not library.relative_to(packages).parts[0].startswith("numpy")
 
 
 _in_use = threading.Lock()
