@@ -174,7 +174,9 @@ def run(
         prompt = "Do you know where my father is?" if is_rnn else "Once upon a time"
     [prompt] = given_texts(prompt)
     task = "rewrites its prompt, or replies to it" if is_rnn else "continues its prompt"
-    used = "Settings: " + ", ".join(f"{key}={settings[key]}" for key in RUN_SETTINGS)
+    used = "Settings, for the ways that sample or search: " + ", ".join(
+        f"{key}={settings[key]}" for key in RUN_SETTINGS
+    )
     click.echo(f"{name} {task}: {prompt!r}\n{click.wrap_text(used)}\n", err=True)
     unused = list(own)
     for way, yours, text in generate_each_way(model, prompt, own, settings):
@@ -183,7 +185,10 @@ def run(
     if len(unused) == len(own):
         raise nothing
     failing = [name for name in credits if name not in own]
-    for why, skipped in ("not passing yet", failing), ("not used here", unused):
+    for why, skipped in (
+        ("not passing yet", failing),
+        ("not called directly with this model", unused),
+    ):
         if skipped:
             click.echo("\n" + click.wrap_text(f"Skipped, {why}: {', '.join(skipped)}"), err=True)
 

@@ -22,8 +22,8 @@ from minidecode.homework.observe import Observation, holds_arrays, result_of
 ORDINARY_SHARE = 0.7
 UNCHANGED = "inputs left unchanged"
 STUB = '''\
-# Use NumPy and the standard library. Lists will do for tuples, and float32 for float64. Add any
-# helpers that you like. Here are the marks. The first part must pass before the others count.
+# Use NumPy and the standard library, and add any helpers that you like. You may return lists for
+# tuples, and float32 for float64. Here are the marks. The first part must pass for others to count.
 #
 {marks}
 {commands}

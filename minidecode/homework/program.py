@@ -19,6 +19,7 @@ from pathlib import PurePosixPath
 from types import FrameType, ModuleType
 from typing import Any, cast
 
+from minidecode.homework.exercises import LADDER
 from minidecode.homework.handin import Files, original_name
 from minidecode.homework.inputs import Function
 from minidecode.homework.observe import HELPERS, described
@@ -106,6 +107,11 @@ class Program:
         """What else is installed differs from one computer to the next, and a grade must not."""
         relative = arguments[3:] and arguments[3]
         if not (relative or _is_provided(name) or self.find_spec(name)):
+            if name in LADDER:
+                raise ImportError(
+                    f"there is no {name}.py beside this file. It is an exercise of its own, which "
+                    f"`minidecode homework start FOLDER {name}` writes"
+                )
             raise ImportError(f"homework may use NumPy and the standard library, but not {name}")
         return __import__(name, *arguments, **keywords)
 

@@ -53,4 +53,4 @@ def test_run_uses_only_what_earns_marks_and_says_what_it_skips(tmp_path):
     assert heading == "sampled, with your top_p" and "(logprob -" in text
     notes = result.stderr
     assert "rewrites" in notes and "Once upon" not in notes and "top_p=0.5" in notes
-    assert "not passing yet: top_k" in notes and "not used here: rope" in notes
+    assert "not passing yet: top_k" in notes and "with this model: rope" in notes

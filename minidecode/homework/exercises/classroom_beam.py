@@ -30,15 +30,15 @@ def classroom_beam(
     - Each unfinished hypothesis, followed by each token whose logit is not -inf.
     - Each finished hypothesis, with the same total. It points to its own row, and adds ().
 
-    A hypothesis is finished if its last token is the one in the tuple `eos`. Stop when the whole
-    last column is finished, or when you have added `longest` columns. No totals tie.
+    A hypothesis is finished if its last new token is the one in the tuple `eos`. Stop when the
+    whole last column is finished, or when you have added `longest` columns. No totals tie.
 
     >>> table = np.log([[0.1, 0.5, 0.4], [0.45, 0.35, 0.2], [0.9, 0.06, 0.04]])
     >>> step = lambda prefixes: table[[prefix[-1] for prefix in prefixes]]
     >>> for column in classroom_beam(step, (1,), (0,), 2, 2)[1:]:
-    ...     print([f"{np.exp(total):.2f} from {row}: {len(added)}" for total, row, added in column])
-    ['0.45 from 0: 1', '0.35 from 0: 1']
-    ['0.45 from 0: 0', '0.16 from 1: 1']
+    ...     print([(f"{np.exp(logp):.2f}", int(row), *map(int, new)) for logp, row, new in column])
+    [('0.45', 0, 0), ('0.35', 0, 1)]
+    [('0.45', 0), ('0.16', 1, 0)]
     """
     # The library's own search sets finished hypotheses aside, so this form has no function there.
     columns: list[list[Entry]] = [[(0.0, None, ())]]

@@ -20,7 +20,8 @@ def encoder_decoder(
 
     weights["embedding"] is E (V, W), with a row for each token, and weights["output_bias"] is (V,).
     The two GRUs are named "encoder" and "decoder". Each has four arrays, which are the w, u, w_bias
-    and u_bias of gru_step. Import that function (`from gru_step import gru_step`), or copy it here.
+    and u_bias of the exercise gru_step. Do that one first, and then import it
+    (`from gru_step import gru_step`), or copy it here.
 
         weights[name + ".input.weight"], weights[name + ".hidden.weight"],
         weights[name + ".input.bias"],   weights[name + ".hidden.bias"]

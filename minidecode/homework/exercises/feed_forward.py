@@ -32,7 +32,7 @@ def ordinary_inputs(rng: Generator) -> Inputs:
 
 
 def numerical_range(rng: Generator) -> Inputs:
-    """Gates in the hundreds, of either sign and in float32, where exp overflows."""
+    """Gates in the hundreds, of either sign and in float32, which must not give NaN."""
     gates, ones = np.array([[200], [-200], [1]], np.float32), np.ones((3, 1), np.float32)
     yield np.array([[1], [-1]], np.float32), gates, ones, ones.T
 

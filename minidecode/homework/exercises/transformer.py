@@ -16,8 +16,9 @@ from minidecode.step import Array, Tokens
 def transformer(weights: dict[str, Array], config: dict[str, Any], tokens: Tokens) -> Array:
     """A whole Llama, such as SmolLM2, from its checkpoint. Return the logits (N, V).
 
-    Row n scores the token that follows tokens[0] to tokens[n]. You have written the parts already:
-    import them (`from rope import rope`), or copy them here.
+    Row n scores the token that follows tokens[0] to tokens[n]. Do the exercises rms_norm, rope,
+    grouped_query_attention and feed_forward first. Then import those functions from their files
+    (`from rope import rope`), or copy them here.
 
     `config` has num_hidden_layers, num_attention_heads (H), num_key_value_heads (G), hidden_size
     (D), rms_norm_eps and rope_theta. A head has d = D / H numbers. `weights` has these arrays, with
