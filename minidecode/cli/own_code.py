@@ -22,7 +22,10 @@ class OwnFunction(click.ParamType):  # type: ignore[type-arg]  # not generic in 
     ) -> Callable[..., Any]:
         file, _, name = value.rpartition(":")
         if not file or not name.isidentifier():
-            self.fail(f"write it as FILE.py:NAME, such as mine.py:my_function, not {value!r}")
+            self.fail(
+                f"write it as FILE.py:NAME, such as mine.py:my_function, not {value!r}. "
+                "To give a function a parameter, name a functools.partial of it in the file"
+            )
         if not (path := Path(file).expanduser().absolute()).is_file():
             self.fail(f"there is no file {file}")
         files = ctx.meta.setdefault(__name__, {}) if ctx else {}  # so that each runs only once

@@ -6,6 +6,7 @@ take care of that, so that one function does the same thing under every decoder.
 copy of the scores, and check what it returns.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,6 +93,12 @@ def _careful(
     if wanted and not chance:
         raise ValueError(f"{culprit} is random: it needs a value for `{wanted[0]}`")
 
+    names = ["logits"] if kind == "filter" else ["scores", "prompt", "output"]
+    if not _accepts(function, names, wanted):
+        raise ValueError(
+            f"{culprit} must take ({', '.join(names)}), and have defaults for the rest"
+        )
+
     def call(scores: Array, hypothesis: Hypothesis, *more: Any) -> Array:
         if scores.max() == -np.inf:  # a beam with no way to go on
             return scores
@@ -113,6 +120,16 @@ def _careful(
         return new.astype(np.promote_types(new.dtype, scores.dtype), copy=False)
 
     return call
+
+
+def _accepts(function: Callable[..., Any], arguments: Sequence[str], keywords: list[str]) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions do not say what they take
+        pass
+    return True
 
 
 def _as_numbers(value: Any, like: Array) -> Array | None:

@@ -100,7 +100,9 @@ class Plan:
         try:
             yield from decoder(adjust=chain(*noted) if noted else unchanged)
         except DeadEnd as error:
-            raise DeadEnd(f"{error} after {', '.join(names)}" if names else str(error)) from None
+            raise DeadEnd(
+                f"{error}. The scores came from: {', '.join(names)}" if names else str(error)
+            ) from None
 
     def _choose(self, seed: Sequence[int]) -> Choose:
         if self.settings["sampler"] == "gumbel":

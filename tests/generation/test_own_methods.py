@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -163,6 +164,11 @@ def spoilt(spoil):
         (lambda records: (replace(r, live=r.children) for r in records), "had finished"),
         (lambda records: (replace(r, children=[7]) for r in records), "hypotheses"),
         (lambda records: (replace(r, logits=None) for r in records), "logits"),
+        (lambda records: repeat(next(records)), "did not go on"),
+        (
+            lambda records: (replace(r, live=[replace(r.live[0], logprob=0.3)]) for r in records),
+            "positive",
+        ),
     ],
 )
 def test_nonsense_from_a_decoder_is_an_error_that_names_it(tiny, spoil, cause):
@@ -178,3 +184,10 @@ def test_a_decoder_cannot_ignore_the_settings_in_silence(tiny):
         tiny.generate("ab", decoder=deaf, repetition_penalty=2)
     with pytest.raises(ValueError, match="num_beams and decoder"):
         tiny.generate("ab", decoder=greedy, num_beams=2)
+    with pytest.raises(ValueError, match="greedy always finds the same one"):
+        tiny.generate("ab", 2, decoder=greedy, num_return_sequences=2)
+
+
+def test_a_filter_given_as_an_adjustment_is_told_what_to_take(tiny):
+    with pytest.raises(ValueError, match=r"top_k must take \(scores, prompt, output\)"):
+        tiny.generate("ab", adjust=[partial(filters.top_k, k=2)])
