@@ -40,9 +40,9 @@ def temperature(logits: Array, t: float) -> Array:
     _require("temperature", t, most=math.inf)
     if t == 0:
         return top_k(logits, 1)
-    # Shifted first and divided in float64, the best logit stays 0 however small t is.
+    logits = shifted(checked(logits))  # the best is now 0, so however small t is, it stays finite
     with np.errstate(over="ignore"):
-        return (shifted(checked(logits)) / np.float64(t)).astype(_float_type(logits))
+        return (logits / np.float64(t)).astype(_float_type(logits))
 
 
 def top_k(logits: Array, k: int) -> Array:
@@ -52,8 +52,8 @@ def top_k(logits: Array, k: int) -> Array:
     [-inf, 3.0, -inf, 2.0]
     """
     _require("top_k", k, most=math.inf)
-    size = checked(logits).shape[-1]
-    return np.where(is_among_best(logits, min(operator.index(k), size) or size), logits, -np.inf)
+    keep = is_among_best(checked(logits), operator.index(k)) | (k == 0)
+    return np.where(keep, logits, -np.inf)
 
 
 def top_p(logits: Array, p: float) -> Array:
@@ -71,7 +71,8 @@ def top_p(logits: Array, p: float) -> Array:
     running_sum = likeliest_first.cumsum(axis=-1, dtype=np.float64)
     # Keep the tokens that leave the sum short of p, and the next one, which takes it there.
     count = (running_sum < p - ROUNDING).sum(axis=-1, keepdims=True) + 1
-    return np.where(is_among_best(logits, count) | (p == 1), logits, -np.inf)
+    keep = is_among_best(logits, count) | (p == 1)  # rounding can take the sum to 1 too soon
+    return np.where(keep, logits, -np.inf)
 
 
 def is_among_best(scores: Array, count: Array | int) -> Array:
@@ -80,8 +81,10 @@ def is_among_best(scores: Array, count: Array | int) -> Array:
     >>> is_among_best(np.array([1, 5, 1, 1]), 2).tolist()
     [True, True, False, False]
     """
-    place = np.maximum(scores.shape[-1] - count, np.zeros_like(scores[..., :1], dtype=int))
-    threshold = np.take_along_axis(np.sort(scores, axis=-1), place, axis=-1)
+    highest_first = np.sort(scores, axis=-1)[..., ::-1]
+    counts = np.ones_like(scores[..., :1], dtype=int) * count  # one for each row
+    last_place = counts.clip(1, scores.shape[-1]) - 1
+    threshold = np.take_along_axis(highest_first, last_place, axis=-1)  # the lowest score to stay
     above, tied = scores > threshold, scores == threshold
     places_left = count - above.sum(axis=-1, keepdims=True)
     return above | (tied & (tied.cumsum(axis=-1) <= places_left))
@@ -192,7 +195,7 @@ def _require(name: str, value: float, most: float = 1) -> None:
         raise ValueError(f"{name} must be a finite number from 0 to {most}, not {value}")
 
 
-# What `generate` and the command line offer of the above, in the order that they apply it.
+# The rest of this file offers them to `generate`, which applies them in this order.
 METHODS = [
     PenaltyMethod(
         logit_bias,
@@ -238,7 +241,10 @@ METHODS = [
     FilterMethod(
         min_p,
         Setting(
-            "min_p", 0.0, FRACTION, "Keep the tokens at least this times as likely as the best."
+            "min_p",
+            0.0,
+            FRACTION,
+            "Keep the tokens with at least this share of the best one's probability.",
         ),
     ),
     FilterMethod(
@@ -257,7 +263,7 @@ METHODS = [
             "eta_cutoff",
             0.0,
             FRACTION,
-            "Like epsilon_cutoff, but the cutoff drops when the model is unsure.",
+            "Like the epsilon cutoff, but it drops when the model is unsure.",
         ),
     ),
 ]

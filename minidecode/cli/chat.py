@@ -21,13 +21,13 @@ from minidecode.model import CHAT_MODEL, load
 
 @click.command()
 @model_options(CHAT_MODEL)
-@click.option("--system", help="A system message to begin with.")
+@click.option("--system", help="Standing instructions for the model, which come before the chat.")
 @click.option(
     "--chat-template-kwargs",
     "variables",
     metavar="JSON",
     callback=lambda context, option, text: text and _json_object(text),
-    help="""The chat template's own variables, such as '{"enable_thinking": false}'.""",
+    help="""Switches for the model's chat format, such as '{"enable_thinking": false}'.""",
 )
 @setting_options()
 def chat(

@@ -39,6 +39,9 @@ def generate(
 ) -> None:
     """Continue each PROMPT. A prompt of - is read from standard input.
 
+    At each step the model gives every token a score, its logit. By default the best token is taken.
+    The options below change the scores, draw at random, or search.
+
     \b
     minidecode generate "The weather today is"
     minidecode generate "Once upon a time" --top-p 0.9 --seed 0

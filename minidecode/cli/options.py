@@ -26,7 +26,7 @@ MOST_INPUT = 20_000_000  # characters
 
 
 def model_options(default: str) -> Callable[[Command], Command]:
-    help = "A hub name, a folder, or shakespeare, dialogue or dialogue-latent."
+    help = "A name on the Hugging Face hub, a folder, or shakespeare, dialogue or dialogue-latent."
     name = click.option("--model", "name", default=default, show_default=True, help=help)
     device = click.option(
         "--device",

@@ -25,6 +25,8 @@ from minidecode.model import DEFAULT_MODEL, load
 def score(text: str, prompt: str, name: str, device: str, as_json: bool, **how: Any) -> None:
     """Print each token's log-probability, and the perplexity of TEXT (- for standard input).
 
+    The perplexity is exp(-the mean log-probability). Lower means less surprising.
+
     \b
     minidecode score " Paris" --prompt "The capital of France is"
     minidecode score - --json < essay.txt

@@ -19,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.candidates import best_first, log_probabilities, ranked, totals_so_far
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -48,23 +48,24 @@ def beam_search(
     live = [Hypothesis(prompt)]  # just one: `width` copies would all pick the same token
     finished: list[Hypothesis] = []
     while live:
-        # Expand: every parent, followed by every token, is a candidate.
+        # Expand: every parent, followed by every token, is a candidate. Its total is the parent's
+        # total plus log p(token | parent).
         parents = live
         logits = step([parent.prefix for parent in parents])
-        candidates = Candidates.of(parents, logits, adjust)
+        logprobs, adjusted = log_probabilities(logits, parents, adjust)  # equal, unless adjusted
+        totals = totals_so_far(parents, like=adjusted) + adjusted  # (B, V)
 
         # Rank: the best `width` that can go on stay live. One that ends is set aside, provided
         # that it is among the best `width` of all.
         live, ended = [], []
-        for rank, child in enumerate(candidates.ranked(stopping), start=1):
+        for rank, child in enumerate(ranked(parents, logprobs, totals, stopping), start=1):
             if not child.finish_reason:
                 live.append(child)
             elif rank <= width:
-                ended.append(
-                    replace(child, score=child.score / len(child.tokens) ** length_penalty)
-                )
+                final_score = child.score / len(child.tokens) ** length_penalty
+                ended.append(replace(child, score=final_score))  # a copy, with that score
             elif child.finish_reason in ("length", "context"):
-                break  # every other candidate is as long, so none can go on
+                break  # it has reached the length limit, and so have all the rest
             if len(live) == width:
                 break
         children = live + ended
@@ -73,10 +74,13 @@ def beam_search(
             raise DeadEnd
 
         # Stop, once there are enough results and going on would not change them.
-        if len(finished) == width and cannot_improve(
-            live, finished[-1].score, stopping, length_penalty, early_stopping, candidates.can_rise
-        ):
-            live = []
+        if len(finished) == width:
+            totals_can_rise = bool((adjusted > logprobs).any())  # only an adjustment can do that
+            worst = finished[-1].score
+            if cannot_improve(
+                live, worst, stopping, length_penalty, early_stopping, totals_can_rise
+            ):
+                live = []
         yield Record(parents, logits, children, live, finished)
 
 
@@ -88,10 +92,11 @@ def cannot_improve(
     early_stopping: bool | str,
     totals_can_rise: bool,
 ) -> bool:
-    """Whether to give up the live hypotheses, best first. The three policies are transformers'.
+    """Whether to give up the live hypotheses, which come best first.
 
-    True gives up at once. False gives up if none would win were it to end now. "never" gives up
-    only if none could ever win, so it alone never changes the answer.
+    `early_stopping` has the same three values as in Hugging Face's transformers library. True gives
+    up at once. False gives up if none would win were it to end now. "never" gives up only if none
+    could ever win, so it alone never changes the answer.
     """
     if early_stopping is True or not live:
         return True
@@ -104,6 +109,9 @@ def cannot_improve(
     score_at_longest = best.score / stopping.room(best.prompt) ** length_penalty
     best_possible_score = max(score_now, score_at_longest)
     return best_possible_score <= score_to_beat and not totals_can_rise
+
+
+# The rest of this file offers it to `generate`.
 
 
 def how_it_ranks(settings: Settings) -> str:
@@ -132,7 +140,12 @@ METHODS = [
     DecoderMethod(
         title="Beam search",
         settings=[
-            Setting("num_beams", 1, Number(1, MOST_BEAMS, True), "Search with this many beams."),
+            Setting(
+                "num_beams",
+                1,
+                Number(1, MOST_BEAMS, True),
+                "Beam search: keep this many outputs at each step, and return the likeliest.",
+            ),
             Setting(
                 "length_penalty",
                 0.0,

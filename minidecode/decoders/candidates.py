@@ -1,9 +1,9 @@
-"""What the searches share: every way to extend some hypotheses by one token, best first."""
+"""What the searches share. A candidate is a hypothesis, its parent, followed by one more token.
 
-from __future__ import annotations
+In each array (B, V) here, row b and column t are for parent b followed by token t.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,36 +11,35 @@ from minidecode.decoders.hypothesis import Adjust, Hypothesis, Stopping
 from minidecode.step import NOT_A_DISTRIBUTION, Array, checked, logsumexp
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """Row b, column t of each array (B, V) is for parent b followed by token t."""
+def log_probabilities(
+    logits: Array, parents: Sequence[Hypothesis], adjust: Adjust
+) -> tuple[Array, Array]:
+    """log p(token | parent): the model's own, and the same plus whatever `adjust` adds to a logit.
 
-    parents: Sequence[Hypothesis]
-    logprobs: Array  # the model's own, for the token alone
-    totals: Array  # the score of the whole output
-    can_rise: bool = False  # whether an adjustment made some token likelier than the model has it
+    Nothing is renormalised, so banning one token does not make a path through another likelier.
+    """
+    normaliser = logsumexp(checked(logits))
+    logprobs = logits - normaliser
+    adjusted = adjust(logits, parents) - normaliser
+    if not adjusted.max() < np.inf:
+        raise ValueError(NOT_A_DISTRIBUTION)
+    return logprobs, adjusted
 
-    @staticmethod
-    def of(parents: Sequence[Hypothesis], logits: Array, adjust: Adjust) -> Candidates:
-        """total = the parent's total + log p(token | parent) + whatever `adjust` adds to its logit
 
-        Nothing is renormalised, so banning one token does not make a path through another likelier.
-        """
-        normaliser = logsumexp(checked(logits))
-        logprobs = logits - normaliser
-        scores = adjust(logits, parents) - normaliser
-        if not scores.max() < np.inf:
-            raise ValueError(NOT_A_DISTRIBUTION)
-        so_far = np.asarray([[parent.score] for parent in parents], scores.dtype, like=scores)
-        return Candidates(parents, logprobs, so_far + scores, bool((scores > logprobs).any()))
+def totals_so_far(parents: Sequence[Hypothesis], like: Array) -> Array:
+    """The parents' scores, as a column (B, 1)."""
+    return np.asarray([[parent.score] for parent in parents], like.dtype, like=like)
 
-    def ranked(self, stopping: Stopping) -> Iterator[Hypothesis]:
-        """The candidates that are not banned, from the highest total down."""
-        for indices in descending(self.totals.ravel(), batch=2 * len(self.parents) + 16):
-            rows, tokens = divmod(indices, self.totals.shape[-1])
-            columns = rows, tokens, self.logprobs[rows, tokens], self.totals[rows, tokens]
-            for row, token, logprob, total in zip(*(column.tolist() for column in columns)):
-                yield self.parents[row].extend(token, logprob, stopping, score=total)
+
+def ranked(
+    parents: Sequence[Hypothesis], logprobs: Array, totals: Array, stopping: Stopping
+) -> Iterator[Hypothesis]:
+    """The candidates that are not banned, from the highest total down. Each scores its total."""
+    for indices in descending(totals.ravel(), batch=2 * len(parents) + 16):
+        rows, tokens = divmod(indices, totals.shape[-1])
+        columns = rows, tokens, logprobs[rows, tokens], totals[rows, tokens]
+        for row, token, logprob, total in zip(*(column.tolist() for column in columns)):
+            yield parents[row].extend(token, logprob, stopping, score=total)
 
 
 def descending(values: Array, batch: int) -> Iterator[Array]:

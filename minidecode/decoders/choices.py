@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from minidecode.decoders.adjustments import chain, on_logprobs
-from minidecode.decoders.candidates import Candidates
+from minidecode.decoders.candidates import log_probabilities
 from minidecode.decoders.constraints import constrain
 from minidecode.decoders.hypothesis import Adjust, Hypothesis
 from minidecode.step import Array, DeadEnd, Step, Tokens
@@ -55,7 +55,7 @@ def answer_logprobs(
     while waiting:
         batch, waiting = waiting[:BATCH], waiting[BATCH:]
         parents = [nodes[tokens] for tokens in batch]
-        scores = Candidates.of(parents, step([prompt + tokens for tokens in batch]), adjust).totals
+        _, scores = log_probabilities(step([prompt + tokens for tokens in batch]), parents, adjust)
         for tokens, row in zip(batch, scores):
             next_tokens = sorted(following[tokens])
             for token, score in zip(next_tokens, row[next_tokens].tolist()):

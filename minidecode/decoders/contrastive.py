@@ -53,7 +53,8 @@ METHODS = [
                 "amateur",
                 None,
                 ModelName(),
-                "Prefer the tokens that this weaker model finds unlikely (contrastive decoding).",
+                "Contrastive decoding: of the plausible tokens, prefer those that this smaller "
+                "model likes least.",
             ),
             Setting(
                 "plausibility",

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.candidates import best_first, log_probabilities, ranked
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -22,7 +22,7 @@ from minidecode.decoders.hypothesis import (
 )
 from minidecode.decoders.methods import DecoderMethod, Settings
 from minidecode.settings import Number, Setting
-from minidecode.step import Step, Tokens
+from minidecode.step import Array, Step, Tokens
 
 ROUNDING = 1e-4  # a total that rises by less than this has stayed the same
 
@@ -45,13 +45,13 @@ def exact_search(
     def score_to_beat() -> float:
         return finished[-1].score if len(finished) == count else -np.inf
 
-    def worth_visiting(candidates: Candidates) -> Iterator[Hypothesis]:
+    def worth_visiting(parent: Hypothesis, logprobs: Array, totals: Array) -> Iterator[Hypothesis]:
         """One parent's children, for as long as they could still win: first those that end."""
         for token in stopping.eos:
-            logprob, total = candidates.logprobs[0, token], candidates.totals[0, token]
+            logprob, total = logprobs[0, token], totals[0, token]
             if total > score_to_beat():
-                yield candidates.parents[0].extend(token, logprob, stopping, total)
-        for child in candidates.ranked(stopping):
+                yield parent.extend(token, logprob, stopping, total)
+        for child in ranked([parent], logprobs, totals, stopping):
             if child.score <= score_to_beat():
                 return
             if child.token not in stopping.eos:
@@ -62,12 +62,12 @@ def exact_search(
     for nodes in range(1, budget + 1):
         parents, live, children = live, [], []
         logits = step([parents[0].prefix])
-        candidates = Candidates.of(parents, logits, adjust)
-        if candidates.totals.max() > parents[0].score + ROUNDING:
+        logprobs, adjusted = log_probabilities(logits, parents, adjust)
+        if adjusted.max() > ROUNDING:
             raise ValueError(
                 "exact search needs log-probabilities, but an adjustment made one positive"
             )
-        stack.append(worth_visiting(candidates))
+        stack.append(worth_visiting(parents[0], logprobs, parents[0].score + adjusted))
 
         while stack and not live:  # find the next prefix to visit
             if child := next(stack[-1], None):
@@ -107,7 +107,8 @@ METHODS = [
                 "exact_search",
                 0,
                 Number(0, 10**7, whole=True),
-                "Search for the likeliest output of all, trying at most this many prefixes.",
+                "Search for the likeliest output of all, trying at most this many prefixes. "
+                "Try 1000.",
             )
         ],
         check=check,

@@ -32,5 +32,5 @@ def greedy(
         yield Record.of([parent], logits, [hypothesis])  # tell whoever is watching
 
 
-# What `generate` uses when no setting asks for another decoder.
+# The rest of this file offers it to `generate`, which uses it unless a setting asks for another.
 GREEDY = DecoderMethod(title="Greedy decoding", settings=[], build=lambda settings, rng: greedy)

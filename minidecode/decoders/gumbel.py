@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from minidecode.decoders.candidates import Candidates, best_first
+from minidecode.decoders.candidates import best_first, ranked
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -65,7 +65,7 @@ def stochastic_beam_search(
         parent_scores = np.asarray([[h.score] for h in parents], like=logits)
         noisy = _with_maximum(_with_noise(totals, rng), parent_scores)
 
-        children = list(islice(Candidates(parents, logprobs, noisy).ranked(stopping), width))
+        children = list(islice(ranked(parents, logprobs, noisy, stopping), width))
         beam = best_first(finished + children)[:width]  # the finished keep their places
         live = [h for h in beam if not h.finish_reason]
         finished = [h for h in beam if h.finish_reason]
@@ -97,8 +97,8 @@ METHODS = [
                 "sampler",
                 "inverse-cdf",
                 OneOf(("inverse-cdf", "gumbel", "stochastic-beam")),
-                "How to draw. The first two give the same distribution, and stochastic-beam "
-                "gives samples that all differ.",
+                "How to draw. inverse-cdf, the default, and gumbel are two routes to the same "
+                "distribution. stochastic-beam gives samples that all differ.",
             )
         ],
         when="stochastic-beam",

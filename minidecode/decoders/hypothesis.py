@@ -109,7 +109,8 @@ class Record:
 
 def answer(decoder: Iterator[Record]) -> Sequence[Hypothesis]:
     """Run a decoder to its end, and return what it found."""
-    return deque(decoder, maxlen=1)[0].finished
+    [last_record] = deque(decoder, maxlen=1)  # keeps only the last
+    return last_record.finished
 
 
 # Every decoder lets its caller change the model's logits (B, V) before it picks, by filters for

@@ -50,7 +50,7 @@ METHODS = [
                 "mirostat",
                 None,
                 Number(0, 100),
-                "Sample so that the surprise of a token, -log2 p, averages this many bits.",
+                "Sample so that the surprise of a token, -log2 p, averages this many bits. Try 5.",
             )
         ],
         build=lambda settings, rng: partial(mirostat, target=settings["mirostat"]),

@@ -61,9 +61,15 @@ SETTINGS = [
         "mmi",
         None,
         OneOf(("antilm", "bidi")),
-        "Avoid dull replies, by maximum mutual information. For the dialogue model.",
+        "For the dialogue model: avoid replies that would suit any message, while decoding "
+        "(antilm) or by reranking the beams (bidi).",
     ),
-    Setting("mmi_weight", None, Number(0, 100), "How strongly MMI acts: 0.5 or 3 by default."),
+    Setting(
+        "mmi_weight",
+        None,
+        Number(0, 100),
+        "How strongly. By default 0.5 for antilm, and 3 for bidi.",
+    ),
 ]
 METHODS = [
     AdjustMethod(settings=SETTINGS, when="antilm", build=antilm),

@@ -5,7 +5,9 @@ By the chain rule, the whole output is then drawn with the probability that the 
 To draw, lay the probabilities end to end along [0, 1), and see where a uniform number u lands. A
 token's stretch is as long as its probability, so that is how often it is hit:
 
-    token = the first i with p_0 + ... + p_i > u            (the inverse CDF)
+    token = the first i with p_0 + ... + p_i > u
+
+The running sum is called the cumulative distribution function (CDF), and so this is its inverse.
 
 Chance enters only through `choose`. So a test can pass one that tries every branch in turn, and get
 a decoder's exact distribution with no seeds at all.
@@ -27,8 +29,8 @@ from minidecode.decoders.hypothesis import (
 from minidecode.decoders.methods import DecoderMethod
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, softmax
 
-# choose(probabilities (B, V), sequences) -> one index a row. `sequences` numbers the rows' samples,
-# [0, 2] once sample 1 has ended, so that each sample keeps to its own random stream.
+# choose(probabilities (B, V), sequences) -> one index for each row. Samples are numbered, and
+# `sequences` has each row's number, so that a sample can keep to its own stream of random numbers.
 Choose = Callable[[Array, Sequence[int]], Sequence[int]]
 Seed = int | Sequence[int]
 
@@ -39,7 +41,7 @@ def inverse_cdf(probs: Array, uniform: Array | float) -> Array:
     >>> int(inverse_cdf(np.array([0.5, 0.0, 0.3, 0.2]), 0.6))
     2
     """
-    # In float32 the sum would stall, and tokens in the tail could never be drawn.
+    # In float32, tiny terms would round away, and their tokens could never be drawn.
     running_sum = probs.cumsum(axis=-1, dtype=np.float64)
     # Rounding leaves the total a little off 1, so scale the point to it.
     point = np.asarray(uniform, like=probs)[..., None] * running_sum[..., -1:]
@@ -80,7 +82,7 @@ def random_streams(seed: Seed) -> Callable[[int], np.random.Generator]:
 
 
 def seeded(seed: Seed, last_uniform: dict[int, float] | None = None) -> Choose:
-    """The usual `choose`. Given a dictionary, it notes there each sequence's latest number."""
+    """The usual `choose`: a uniform number, then `inverse_cdf`. `last_uniform` logs the numbers."""
     stream = random_streams(seed)
 
     def choose(probs: Array, sequences: Sequence[int]) -> Sequence[int]:
@@ -92,5 +94,5 @@ def seeded(seed: Seed, last_uniform: dict[int, float] | None = None) -> Choose:
     return choose
 
 
-# What `generate` uses when a setting turns sampling on, and none asks for another decoder.
+# The rest of this file offers it to `generate`, which uses it when a setting turns sampling on.
 SAMPLING = DecoderMethod(title="Sampling", settings=[], build=lambda settings, rng: sample)

@@ -10,6 +10,7 @@ from minidecode.decoders.greedy import GREEDY
 from minidecode.decoders.methods import (
     MOST_BEAMS,
     MOST_SEQUENCES,
+    AdjustMethod,
     DecoderMethod,
     Method,
     RerankMethod,
@@ -33,7 +34,10 @@ Kind = TypeVar("Kind", bound=AnyMethod)
 # The settings that belong to no one method.
 GENERAL = [
     Setting(
-        "max_new_tokens", None, Number(1, whole=True), "The most tokens to generate. 50 by default."
+        "max_new_tokens",
+        None,
+        Number(1, whole=True),
+        "The most tokens to generate. By default 50, or 256 in a chat.",
     ),
     Setting("stop", (), Texts(), "End the output just before this text."),
     Setting(
@@ -56,7 +60,8 @@ GENERAL = [
         "token_healing",
         None,
         FLAG,
-        "Let the model rewrite the prompt's last token. By default, only a final space.",
+        "Treat the prompt's last token as the start of a longer one. By default, this is done "
+        "only for a final space, which would otherwise spoil the result.",
     ),
     Setting(
         "adjust",
@@ -78,6 +83,8 @@ METHODS: list[AnyMethod] = [
     for module in (filters, *modules_with("METHODS", "minidecode.decoders"))
     for method in module.METHODS
 ]
+KINDS = [PenaltyMethod, AdjustMethod, FilterMethod, DecoderMethod, RerankMethod]
+METHODS.sort(key=lambda method: KINDS.index(type(method)))  # the order in which they act
 
 
 def settings_of(method: AnyMethod) -> Sequence[Setting]:
@@ -152,7 +159,10 @@ def _check_together(settings: Settings, reasons_to_sample: Sequence[str]) -> Non
 
     decoder = decoder_of(settings)
     if decoder.samples is False and settings.samples:
-        _refuse_several([decoder.replaces or decoder.name, reasons_to_sample[0]])
+        raise ValueError(
+            f"{decoder.replaces or decoder.name} and {reasons_to_sample[0]} cannot be used "
+            "together, since a search does not sample. To change its scores, use adjust"
+        )
     _refuse_several([method.name for method in turned_on(settings, RerankMethod)])
     if decoder.width and decoder.width(settings) > MOST_BEAMS:
         raise ValueError(f"this search returns at most {MOST_BEAMS:,} sequences")
@@ -161,7 +171,7 @@ def _check_together(settings: Settings, reasons_to_sample: Sequence[str]) -> Non
     if (wanted := settings["num_return_sequences"]) > decoded:
         raise ValueError(
             f"num_return_sequences is {wanted}, but only {decoded} would be decoded: "
-            "sample, or raise num_beams, best_of or mbr"
+            "set do_sample, or raise num_beams, best_of or mbr"
         )
 
 

@@ -5,7 +5,7 @@ token and those before it. Adding a token changes none of them. And they are all
 needs from an earlier one. So keep them, and run only the new tokens: writing N tokens then takes
 the network N tokens' work, and not N * N / 2.
 
-This cache holds one sequence. fast/trie.py is the next lesson: it holds many, as a tree.
+This cache holds one sequence. fast/trie.py goes further: it holds many, as a tree.
 """
 
 from collections.abc import Sequence

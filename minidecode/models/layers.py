@@ -18,7 +18,8 @@ def attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
 
     A token's query says what it is looking for, its key what it can be found by, and its value what
     it passes on. The better a query matches a key, the more weight that key's value gets. A dot
-    product of d numbers grows like sqrt(d), so dividing by that keeps the softmax from saturating.
+    product of d numbers grows like sqrt(d), so it is divided by that, or else the softmax would put
+    nearly all of the weight on one token.
 
     q is (N, d), and k and v are (S, d). Any axes before those, such as heads, are independent.
     The mask (N, S) is 0 where a token may look, and -inf where it may not.
@@ -53,7 +54,8 @@ def grouped_query_attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
     and values (Ainslie et al. 2023), so there are fewer to store. With G = H, none are shared.
     """
     groups = q.reshape(len(k), -1, *q.shape[1:])  # (G, H / G, N, d)
-    return attention(groups, k[:, None], v[:, None], mask).reshape(q.shape)
+    k, v = k[:, None], v[:, None]  # (G, 1, S, d): NumPy repeats that 1 for each head of a group
+    return attention(groups, k, v, mask).reshape(q.shape)
 
 
 def split_heads(x: Array, head_dim: int) -> Array:
@@ -88,9 +90,10 @@ def rope_frequencies(head_dim: int, theta: float) -> Array:
     """How fast each pair rotates, in radians a position: 1 / theta ** (2i / d).
 
     Like the hands of a clock, fast pairs tell neighbours apart and slow ones measure long gaps.
+    `theta` is not an angle, but a large number, such as 10,000, that sets the slowest hand's speed.
     """
     exponents = (np.arange(0, head_dim, 2) / head_dim).astype(np.float32)
-    # Rounded where transformers rounds: at position 8,000, the last bit moves an angle by 0.001.
+    # The casts round as Hugging Face's code does. At position 8,000, one bit moves an angle 0.001.
     return 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
 
 

@@ -34,15 +34,15 @@ from minidecode.step import Array
 
 @dataclass(frozen=True)
 class Block:
-    """The weights of one block."""
+    """The weights of one block. A "proj" is a linear layer."""
 
-    input_layernorm: Array
-    qkv_proj: Linears
-    o_proj: Linear
-    post_attention_layernorm: Array
+    input_layernorm: Array  # for the norm before attention
+    qkv_proj: Linears  # three layers in one: they make the queries, the keys and the values
+    o_proj: Linear  # mixes what the heads found
+    post_attention_layernorm: Array  # for the norm before the feed-forward layer
     gate_up_proj: Linears
     down_proj: Linear
-    qk_norms: tuple[Array, Array] | None = None  # only Qwen3 has them
+    qk_norms: tuple[Array, Array] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +58,7 @@ class Llama(Transformer):
     ) -> Array:
         x = self.embed_tokens[tokens]
         for number, block in enumerate(self.layers):
-            watch(number, x)
+            watch(number, x)  # this does nothing, unless `Model.trace` is looking
             x = self.run_block(block, x, positions, partial(attend, number))
         return self.final_norm(x)
 
@@ -68,9 +68,10 @@ class Llama(Transformer):
     def run_block(
         self, block: Block, x: Array, positions: Array, attend: Callable[..., Array]
     ) -> Array:
+        """x is (N, D). q is (H, N, d), k and v are (G, N, d), and `attend` is attention on them."""
         normed = rms_norm(x, block.input_layernorm, self.epsilon)
         q, k, v = [split_heads(part, self.head_dim) for part in block.qkv_proj(normed)]
-        if block.qk_norms:
+        if block.qk_norms:  # only in Qwen3
             q = rms_norm(q, block.qk_norms[0], self.epsilon)
             k = rms_norm(k, block.qk_norms[1], self.epsilon)
         q = rope(q, positions, self.frequencies)
@@ -82,7 +83,10 @@ class Llama(Transformer):
 
 
 def feed_forward(x: Array, gate_up_proj: Linears, down_proj: Linear) -> Array:
-    """SwiGLU (Shazeer 2020): widen x twice, let one result gate the other, and narrow it again."""
+    """SwiGLU (Shazeer 2020): make two wider vectors from x, multiply them, and narrow the result.
+
+    Where `gate` is very negative, silu is near 0, and so shuts off that entry of `up`.
+    """
     gate, up = gate_up_proj(x)
     return down_proj(silu(gate) * up)
 

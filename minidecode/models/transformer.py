@@ -42,7 +42,7 @@ class Transformer(ABC):
     def forward(
         self, tokens: Array, positions: Array, attend: Attend, watch: Watch = ignore
     ) -> Array:
-        """The last hidden vector (N, D) of each token."""
+        """Each token's vector after all of the blocks, its hidden vector: (N, D)."""
 
     @abstractmethod
     def final_norm(self, x: Array) -> Array:

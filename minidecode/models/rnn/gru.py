@@ -1,8 +1,9 @@
 """The gated recurrent unit, or GRU: a vector h that sums up a sequence, one input at a time.
 
-A plain RNN rewrites all of its state at each step, so early inputs fade, and so do their gradients.
+A plain RNN rewrites all of its state at each step, so early inputs soon fade from it.
 A GRU proposes a new state, the candidate, and a gate chooses for each number how much of the old
-one to keep. While that gate is near 1, a memory and its gradient pass through unchanged.
+one to keep. While that gate is near 1, a memory passes through unchanged. A second gate, `reset`,
+chooses how much of the old state the candidate may look at.
 
 Cho et al. 2014, "Learning Phrase Representations using RNN Encoder-Decoder for Statistical Machine
 Translation". As in PyTorch, the reset gate acts after the product with h. Papers call `keep` the
