@@ -36,7 +36,7 @@ DECODERS: dict[str, Decoders] = {
         "Beam 5": {"num_beams": 5},
         **{
             f"Beam {width}, length penalty 1": {"num_beams": width, "length_penalty": 1.0}
-            for width in (2, 5, 10, 50)
+            for width in (2, 5, 10)
         },
     },
     "dialogue": {

@@ -27,7 +27,7 @@ RECIPE = Recipe(batch_size=96, weight_decay=0.1, dropout=0.2, label_smoothing=0.
 LONGEST = 64  # tokens in a training line
 SWAPPED = 0.1  # see `swap_shared`
 CLOSE_ENOUGH, LONG_ENOUGH = 0.4, 0.85  # see `one_epoch`
-COPY_LESS = 2.3  # chosen on the validation data
+COPY_LESS = 2.4  # how much the copy gate's bias is lowered; chosen on the validation data
 
 
 def as_typed(line: str) -> str:

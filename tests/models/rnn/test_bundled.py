@@ -25,9 +25,15 @@ def test_each_is_small_and_has_a_card(name):
 
 def test_shakespeare_rewords_what_it_knows_and_copies_what_it_does_not():
     prompts = ["Father, please! Help me!", "I don't know Zbigniew.", "I don\u2019t know Zbigniew."]
-    plea, straight, curly = minidecode.load("shakespeare").generate(prompts)
+    plea, straight, curly = minidecode.load("shakespeare").generate(prompts, num_beams=3)
     assert "pray" in plea.text
     assert straight.text == curly.text == "I know not Zbigniew."
+
+
+def test_shakespeare_says_thou():
+    line = "If you will not be turned, you will be destroyed!"
+    [found] = minidecode.load("shakespeare").generate(line, num_beams=5, length_penalty=1)
+    assert found.text == "If thou wilt not be turned, thou shalt be destroyed!"
 
 
 def test_an_earlier_turn_changes_what_a_reply_should_be_about():
