@@ -59,8 +59,11 @@ class Stages:
         if decoder_of(request).samples is False and "repetition_penalty" in request.changed:
             # This penalty depends on the sign of a score. In a search, transformers applies it to
             # log-probabilities, and so must we if the beams are to be the same.
-            names = " and ".join(name for name, _ in self.penalties)
-            self.penalties = [(names, on_logprobs(_chained(self.penalties)))]
+            # The penalties after it only add or ban, so they keep stages of their own.
+            names = [name for name, _ in self.penalties]
+            end = names.index("repetition_penalty") + 1
+            together = on_logprobs(_chained(self.penalties[:end]))
+            self.penalties[:end] = [(" and ".join(names[:end]), together)]
         self.penalties += [(m.name, m.build(request)) for m in turned_on(request, AdjustMethod)]
 
     def for_free_text(self, first_tokens: Tokens, chance: Chance) -> list[Stage]:

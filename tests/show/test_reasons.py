@@ -2,6 +2,7 @@
 
 import io
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -60,6 +61,7 @@ def test_bidi_lists_every_beam_with_the_parts_of_its_score(dialogue):
     for text in (last["notes"], printed):
         assert run.rerank_method.rule in text
         assert "score = beam score + 3 × log p(message | reply)" in text
+    assert run.rerank_method.rule in show.replay(dialogue, "Hello.", **settings).svg()
     assert printed.count("<eom> is the token with which the model ends") == 1
 
 
@@ -139,7 +141,7 @@ def test_hypotheses_that_differ_only_long_ago_show_where():
 )
 def test_a_likelier_row_that_was_banned_names_the_ban(settings, name):
     steps, printed, _ = watch(num_beams=2, max_new_tokens=4, **settings)
-    assert any(fate.startswith("✕") and name in fate for fate in fates(steps)) and name in printed
+    assert f"✕ {name}" in fates(steps) and f"✕ {name}" in printed
 
 
 @pytest.mark.parametrize(
@@ -281,6 +283,12 @@ def test_the_choices_are_compared_whole(settings):
         assert numbers(step, "whole answer") == pytest.approx(wholes, abs=0.006)
         assert step["rows"][0]["output"] == run.completions()[0].text
         assert "compared whole" in step["notes"] and "compared whole" in printed
+
+
+def test_choices_that_were_not_scored_to_their_end_are_counted():
+    choices = [" w6", *(f" w{a} w{b} w{c} w7" for a, b, c in product(range(3, 9), repeat=3))]
+    (first, *_), _, _ = watch(choices=choices)
+    assert f"{len(choices) - len(first['rows'])} more fell below the best" in first["notes"]
 
 
 def test_sampled_choices_show_their_chances():
