@@ -219,6 +219,8 @@ if (window.frameElement) {
 } else {
   document.documentElement.classList.add("standalone");
 }
+const hasManyColumns = frames.slice(0, -1).some((frame) => frame.columns.length > 6);
+document.body.classList.toggle("many-columns", hasManyColumns);
 if (!tree) writeText();
 $("view").hidden = false; // it was hidden so that the browser would not lay out every node
 show(0);

@@ -78,9 +78,14 @@ class SearchFrames:
         for h, fate in fates.items():
             assert h.parent
             p = probability(math.exp(h.logprob - h.parent.logprob))
-            cells = [summaries[h.parent.tokens], self.labels.inline(h.token), p, f"{h.logprob:.2f}"]
+            cells = [
+                summaries[h.parent.tokens],
+                self.labels.inline(h.token),
+                p,
+                f"{h.logprob:z.2f}",
+            ]
             cells += [f"{self.added.get(h, {}).get(name, 0):z.2f}" for name in adjustments]
-            cells += [f"{h.score:.2f}" if h in children else ""] * has_scores
+            cells += [f"{h.score:z.2f}" if h in children else ""] * has_scores
             rows.append([*cells, fate])
         columns = ["after", "token", "p", "logprob", *(f"+ {name}" for name in adjustments)]
         columns += ["score"] * has_scores + [""]

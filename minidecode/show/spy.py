@@ -52,11 +52,10 @@ class Spy:
         search = SearchFrames(labels)
         for number, record in enumerate(self._records(prompt, ends), 1):
             children = best_first(record.children)[:MOST_ROWS]
-            fates = {h: "■ returned" if h.finish_reason else "✓ went on" for h in children}
+            fates = {h: "■ returned" if h.finish_reason else "✓ asked about" for h in children}
             misses = dict.fromkeys(near_misses(record, taken), "never asked about")
-            heading = f"Step {number}: {len(record.parents)} asked about"
-            frame = search.table(heading, record, fates | misses, [UNSEEN] if misses else [])
-            recording.add(record, [frame])
+            notes = [UNSEEN] if misses else []
+            recording.add(record, [search.table(f"Step {number}", record, fates | misses, notes)])
         recording.finish(record.finished)
         return recording
 

@@ -16,7 +16,6 @@ PITCH = 46  # from one row to the next
 GAP = 34  # between two columns
 MARGIN = 16
 LINE = 24  # the height of a line of the caption
-LOWEST_ROOT = 3  # the prompt's row at most, so that a tall tree starts near its top
 
 
 def rows_of(tree: Tree) -> dict[Node, int]:
@@ -25,7 +24,7 @@ def rows_of(tree: Tree) -> dict[Node, int]:
     for node in tree.nodes.values():
         columns[node.depth].append(node)
     height = max(map(len, columns.values()), default=1)
-    rows: dict[Node, int] = {tree.root: min((height - 1) // 2, LOWEST_ROOT)}
+    rows: dict[Node, int] = {tree.root: 0}  # at the top, where a page opens
     for column in columns.values():
         wanted = {node: rows[node.parent] for node in column if node.parent}
         row = -1

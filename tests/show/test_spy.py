@@ -67,7 +67,7 @@ def test_what_is_asked_about_later_is_never_shown_as_left_out():
     rows = [row for frame in spy.replay().frames for row in frame.rows]
     left = {f"{row[0]} {row[1]}" for row in rows if row[-1] == "never asked about"}
     assert left == {"the bird", "a cat", "the cat .", "a dog .", "the dog ."}
-    assert {row[-1] for row in rows} == {"✓ went on", "never asked about"}
+    assert {row[-1] for row in rows} == {"✓ asked about", "never asked about"}
 
 
 def test_a_spy_names_no_decision():
