@@ -3,11 +3,17 @@
 import re
 
 # Characters that a terminal would obey, that reorder text, or that UTF-8 cannot hold.
-CONTROL = re.compile("[\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+CONTROL = re.compile(
+    "\r(?!\n)|[\0-\b\v\f\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def printable(text: str) -> str:
-    """The text, with each control character spelled out."""
+    r"""The text, with each control character spelled out, apart from tabs and the ends of lines.
+
+    >>> print(printable("a\x1b[2Jb\rc"))
+    a\x1b[2Jb\rc
+    """
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

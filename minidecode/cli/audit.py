@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from minidecode.cli.options import model_options, read_text, setting_options, token_progress
-from minidecode.cli.terminal import as_text
+from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.saving import writable, write_figure
 from minidecode.testing.audit.claims import CLAIMABLE
@@ -36,7 +36,7 @@ def errors_as_no_verdict() -> Iterator[None]:
     except (Exception, KeyboardInterrupt) as error:
         is_plain = isinstance(error, ValueError | OSError | ImportError)
         lines = [str(error) if is_plain else repr(error), *getattr(error, "__notes__", [])]
-        raise NoVerdict(as_text("\n".join(lines))) from error
+        raise NoVerdict(printable("\n".join(lines))) from error
 
 
 class AuditCommand(click.Command):

@@ -10,7 +10,7 @@ import click
 
 from minidecode.cli.generate import print_stream, report
 from minidecode.cli.options import model_options, opened, setting_options
-from minidecode.cli.terminal import as_text
+from minidecode.escaping import printable
 from minidecode.generation.chat import without_oldest_turns
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
@@ -56,7 +56,9 @@ def chat(
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise
-            click.echo(f"Error: {as_text(str(error))}", err=True)  # the conversation so far is kept
+            click.echo(
+                f"Error: {printable(str(error))}", err=True
+            )  # the conversation so far is kept
             continue
         if dropped := len(whole) - len(kept):
             click.echo(

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from minidecode.cli.options import given_texts, model_options, read_text, setting_options
-from minidecode.cli.terminal import as_text
+from minidecode.escaping import printable
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.run import Run
 from minidecode.generation.settings import parse
@@ -69,7 +69,7 @@ def generate(
         run.completions()
 
     if run.streams and not as_json:
-        print(as_text(leads[0]), end="", flush=True)
+        print(printable(leads[0]), end="", flush=True)
         print_stream(run)
     else:
         with progress_bar(run):
@@ -83,7 +83,7 @@ def generate(
                     print(
                         f"--- prompt {index + 1}, result {rank}, logprob {completion.logprob:.2f}"
                     )
-                print(as_text(leads[index] + completion.text))
+                print(printable(leads[index] + completion.text))
     if not as_json:
         report(run)
     if replay:
@@ -98,8 +98,8 @@ def print_stream(run: Run) -> None:
     held = ""  # a carriage return waits, to see if it is half of a line's end
     for piece in run.stream():
         text, held = held + piece, "\r" if piece.endswith("\r") else ""
-        print(as_text(text.removesuffix(held)), end="", flush=True)
-    print(as_text(held), flush=True)
+        print(printable(text.removesuffix(held)), end="", flush=True)
+    print(printable(held), flush=True)
 
 
 def report(run: Run) -> None:

@@ -5,8 +5,7 @@ import secrets
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import chdir, redirect_stdout
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -48,8 +47,7 @@ time_limit_option = click.option(
 
 
 @click.group()
-@click.pass_context
-def homework(context: click.Context) -> None:
+def homework() -> None:
     """Write each piece of a language model yourself, and have it graded.
 
     \b
@@ -57,18 +55,6 @@ def homework(context: click.Context) -> None:
     minidecode homework check my-work softmax
     minidecode homework run my-work "Once upon a time"
     """
-    context.with_resource(printable_errors())
-
-
-@contextmanager
-def printable_errors() -> Iterator[None]:
-    """An error may quote the name of a student's file, which can hold anything."""
-    try:
-        yield
-    except ValueError as error:
-        from minidecode.escaping import printable
-
-        raise ValueError(printable(str(error))) from error
 
 
 @homework.command("list")

@@ -14,8 +14,8 @@ from minidecode.cli.compare import compare
 from minidecode.cli.generate import generate
 from minidecode.cli.homework import homework
 from minidecode.cli.score import score
-from minidecode.cli.terminal import as_text
 from minidecode.cli.train import train
+from minidecode.escaping import printable
 
 
 class Commands(click.Group):
@@ -36,7 +36,7 @@ class Commands(click.Group):
             )
             if getattr(error, "errno", None) == errno.ENOSPC:  # or Python would retry as it exits
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        click.echo(f"Error: {as_text(message)}", err=True)
+        click.echo(f"Error: {printable(message)}", err=True)
         sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -9,7 +9,7 @@ from checkpoints import edit_json, write_llama
 from click.testing import CliRunner
 
 from minidecode.cli.main import main
-from minidecode.cli.terminal import as_text
+from minidecode.escaping import printable
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def lines(result):
 def test_generate_prints_the_prompt_and_then_the_text(run, tiny):
     result = run("generate", "ab", "--top-p", "0.9", "--seed", "0")
     text = tiny.generate("ab", top_p=0.9, seed=0)[0].text
-    assert (result.stdout_bytes.decode(), result.stderr) == (as_text(f"ab{text}") + "\n", "")
+    assert (result.stdout_bytes.decode(), result.stderr) == (printable(f"ab{text}") + "\n", "")
 
 
 def test_json_has_the_fields_of_a_completion(run, tiny):
