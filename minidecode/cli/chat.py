@@ -56,9 +56,7 @@ def chat(
         except ValueError as error:
             if not sys.stdin.isatty():
                 raise
-            click.echo(
-                f"Error: {printable(str(error))}", err=True
-            )  # the conversation so far is kept
+            click.echo(f"Error: {printable(str(error))}", err=True)  # the chat so far is kept
             continue
         if dropped := len(whole) - len(kept):
             click.echo(

@@ -52,8 +52,10 @@ class FastEngine(Engine):
     def quick_filter(self, function: Filter, cuts_the_tail: bool) -> Filter:
         if self.device == "cuda":  # a GPU is quickest on the whole batch
             return function
-        return partial(
-            shortlist.in_chunks, shortlist.Shortlisted(function) if cuts_the_tail else function
+        return (
+            shortlist.Shortlisted(function)
+            if cuts_the_tail
+            else partial(shortlist.in_chunks, function)
         )
 
     def quick_choose(self, choose: Choose) -> Choose:

@@ -15,9 +15,9 @@ from minidecode.models.layers import Linear
 from minidecode.step import Array
 
 SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
-BLOCK = 24_576  # weights in a block: 96 kB, which fits any core's own cache
+THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
-MOST_THREADS = 4  # these routes wait on memory, so more would only take longer to wake
+MOST_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
 
 class FastLinear(Linear):
@@ -38,46 +38,37 @@ def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
     return part
 
 
-def has_tiny_kernel() -> bool:
-    """With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands in place."""
-    return cores.blas().kernel in ("SkylakeX", "Cooperlake", "SapphireRapids")
-
-
 def wants_cores(rows: int) -> bool:
-    """Whether a pass of this many rows should borrow the cores, so as to take those routes."""
-    most = 64 if has_tiny_kernel() and cores.available() <= 2 * MOST_THREADS else 6
-    return 1 < rows <= most
+    """Whether a pass of this many rows should borrow the cores, to multiply in strips.
+
+    With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie. On
+    a large machine, BLAS's own threads do better.
+    """
+    has_kernel = cores.blas().kernel in ("SkylakeX", "Cooperlake", "SapphireRapids")
+    return has_kernel and 1 < rows <= 64 and cores.available() <= 2 * MOST_THREADS
 
 
 def project(x: Array, weight: Array) -> Array:
     if len(x) == 1 or len(x) > 96 or weight.size < SMALL or not cores.blas().controller:
         return x @ weight.T
-    threads = min(cores.borrowed(), MOST_THREADS)
-    if (threads > 1 or cores.available() == 1) and wants_cores(len(x)):
-        if has_tiny_kernel() and x.size < TINY // 6:
-            return _in_strips(x, weight, threads).T
-        if len(x) <= 6:
-            return _in_blocks(x, weight, threads)
+    if wants_cores(len(x)) and x.size < TINY // 6:
+        return _in_strips(x, weight, min(cores.borrowed(), MOST_THREADS)).T
+    if len(x) <= (6 if weight.size > THREADED else 2):
+        return _in_blocks(x, weight)
     return (weight @ x.T).T  # OpenBLAS copies the weights faster when they come first
 
 
-def _in_blocks(x: Array, weight: Array, threads: int) -> Array:
+def _in_blocks(x: Array, weight: Array) -> Array:
     """One matrix-vector product, which needs no copy, for each row of x and block of the weights.
 
-    The first row brings a block into the core's cache, and the others find it there.
+    The first row brings a block of about 2 MB into the processor's cache, and the other rows find
+    it there. A block is just large enough for BLAS to share it between the cores.
     """
-    height = max(8, BLOCK // weight.shape[1] // 16 * 16)
-    whole = len(weight) // height * height
-    blocks = weight[:whole].reshape(-1, 1, height, weight.shape[1])
-    vectors = np.ascontiguousarray(x)[:, :, None]
-    out = np.empty((len(blocks), len(x), height, 1), x.dtype)
-
-    def multiply(number: int) -> None:
-        share = cores.part(len(blocks), number, threads)
-        np.matmul(blocks[share], vectors, out[share])
-
-    cores.in_parallel(multiply, threads)
-    result = out.swapaxes(0, 1).reshape(len(x), -1)
+    count = max(1, len(weight) // (THREADED // weight.shape[1] + 1))
+    whole = len(weight) // count * count
+    blocks = weight[:whole].reshape(count, 1, -1, weight.shape[1])
+    products = blocks @ np.ascontiguousarray(x)[:, :, None]  # (blocks, rows of x, outputs, 1)
+    result = products.swapaxes(0, 1).reshape(len(x), -1)
     return np.hstack([result, x @ weight[whole:].T]) if whole < len(weight) else result
 
 

@@ -6,31 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidecode.decoders.sampling import Choose
-from minidecode.fast import cores
 from minidecode.filters import Filter
 from minidecode.step import Array, checked
 
 LARGE = 2**14  # a smaller vocabulary is quick enough as it is
-MOST_THREADS = 4  # with more, they would mostly wait for Python's lock
 FLOORS = (1e-3, 1e-4, 2e-5, 5e-6)  # a shortlist holds the tokens likelier than one of these
 
 
 def in_chunks(function: Filter, logits: Array) -> Array:
-    """function(logits), on as few rows at a time as stay in a core's cache, and on every core."""
+    """function(logits), on as few rows at a time as stay in the processor's cache."""
     rows = max(1, 2**16 // logits.shape[-1])
     if len(logits) <= rows:
         return function(logits)
-    chunks = [logits[i : i + rows] for i in range(0, len(logits), rows)]
-    result = np.empty_like(logits)
-
-    def filter_share(number: int) -> None:
-        for i in range(number, len(chunks), threads):
-            result[i * rows : (i + 1) * rows] = function(chunks[i])
-
-    with cores.borrow() as threads:
-        threads = min(threads, len(chunks), MOST_THREADS)
-        cores.in_parallel(filter_share, threads)
-    return result
+    return np.concatenate([function(logits[i : i + rows]) for i in range(0, len(logits), rows)])
 
 
 class Shortlisted:
@@ -47,7 +35,7 @@ class Shortlisted:
 
     def __call__(self, logits: Array) -> Array:
         if logits.shape[-1] < LARGE:
-            return self.function(logits)
+            return in_chunks(self.function, logits)
         result = np.full_like(logits, -np.inf)
         for row, filtered in zip(logits, result):
             self._filter_row(row, filtered)

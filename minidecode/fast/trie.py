@@ -21,7 +21,7 @@ from minidecode.fast.storage import Storage
 from minidecode.step import Array, Tokens
 
 ROOT = -1
-CHUNK = 512  # a long prompt runs in pieces of this many tokens, to bound the memory
+CHUNK = 1024  # a long prompt runs in pieces of this many tokens, to bound the memory
 
 
 class NewToken(NamedTuple):

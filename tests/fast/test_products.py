@@ -14,7 +14,7 @@ def test_every_route_is_the_same_product(rows, kernel, threads, monkeypatch):
     blas = cores.blas()._replace(kernel=kernel)
     monkeypatch.setattr(cores, "blas", lambda: blas)
     rng = np.random.default_rng(rows)
-    x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 1001))
+    x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 5003))
     with threadpool_limits(threads), cores.borrow():
         result = products.in_row_order(products.project(x, weight))
     assert result.dtype == np.float32 and result.flags.c_contiguous

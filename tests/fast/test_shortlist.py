@@ -19,9 +19,7 @@ CUTS += [partial(filters.top_k, k=k) for k in (1, 50, 3000, 30_000)]
 def test_the_same_tokens_are_kept(cut, spread):
     logits = np.random.default_rng(0).normal(-80, spread, (3, 20_000)).astype(np.float32)
     logits[1], logits[2, 5:] = logits[1].round(1), -np.inf
-    np.testing.assert_array_equal(
-        shortlist.in_chunks(shortlist.Shortlisted(cut), logits), cut(logits)
-    )
+    np.testing.assert_array_equal(shortlist.Shortlisted(cut)(logits), cut(logits))
 
 
 def test_the_same_tokens_are_drawn():
