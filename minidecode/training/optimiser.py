@@ -21,9 +21,10 @@ def orthogonalise(matrix: Array) -> Array:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
     x = matrix / (float(np.linalg.norm(matrix)) + 1e-12)
+    identity = np.eye(len(x), dtype=x.dtype)
     for _ in range(4):
         gram = x @ x.T
-        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+        x = (3.4445 * identity - 4.7750 * gram + 2.0315 * gram @ gram) @ x
     return x
 
 

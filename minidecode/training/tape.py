@@ -94,21 +94,21 @@ class Value(NDArrayOperatorsMixin):
         self.data, self.shape, self.tape = data, data.shape, tape
         self.gradient = tape.new_sum(data)
 
+    def __add__(self, other: Any) -> Value:
+        return elementwise(self.tape, np.add, self, other)
+
+    def __mul__(self, other: Any) -> Value:
+        return elementwise(self.tape, np.multiply, self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        """NumPy calls this for `+`, `*`, `@`, `np.exp` and the like."""
+        """NumPy calls this for the other operators, and for `np.exp` and the like."""
         if method != "__call__" or options or not (ufunc in RULES or ufunc is np.matmul):
             return NotImplemented
         if ufunc is np.matmul:
             return matmul(self.tape, *operands)
-        arrays = [data_of(operand) for operand in operands]
-        y = ufunc(*arrays)
-
-        def pass_back(g: Array) -> None:
-            for operand, rule in zip(operands, RULES[ufunc], strict=True):
-                if isinstance(operand, Value):
-                    operand.gradient.add(unbroadcast(rule(g, y, *arrays), operand.shape))
-
-        return self.tape.record(y, pass_back)
+        return elementwise(self.tape, ufunc, *operands)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         """NumPy calls this for its other functions."""
@@ -154,6 +154,19 @@ class Value(NDArrayOperatorsMixin):
         return self.data.max(axis=axis, keepdims=keepdims)
 
 
+def elementwise(tape: Tape, operation: np.ufunc, *operands: Any) -> Value:
+    """Compute y = operation(a, b), and record how a and b get their shares of y's gradient g."""
+    arrays = list(map(data_of, operands))
+    y = operation(*arrays)
+
+    def pass_back(g: Array) -> None:
+        for operand, rule in zip(operands, RULES[operation], strict=True):
+            if isinstance(operand, Value):
+                operand.gradient.add(unbroadcast(rule(g, y, *arrays), operand.shape))
+
+    return tape.record(y, pass_back)
+
+
 def matmul(tape: Tape, left: Any, right: Any) -> Value:
     """For y = a @ b, the gradient of a is g @ b^T, and that of b is a^T @ g."""
     a, b = data_of(left), data_of(right)
@@ -175,17 +188,25 @@ def concatenate(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
     """Each part gets its own slice of the gradient."""
 
     def pass_back(g: Array) -> None:
-        ends = np.cumsum([part.shape[axis] for part in parts])
-        for part, share in zip(parts, np.split(g, ends[:-1], axis), strict=True):
+        g, start = g.swapaxes(0, axis), 0
+        for part in parts:
+            end = start + part.shape[axis]
             if isinstance(part, Value):
-                part.gradient.add(share)
+                part.gradient.add(g[start:end].swapaxes(0, axis))
+            start = end
 
     return tape.record(np.concatenate([data_of(part) for part in parts], axis), pass_back)
 
 
 def stack(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
-    shape = np.expand_dims(data_of(parts[0]), axis).shape
-    return concatenate(tape, [part.reshape(*shape) for part in parts], axis)
+    """As for `concatenate`, along a new axis."""
+
+    def pass_back(g: Array) -> None:
+        for part, share in zip(parts, np.moveaxis(g, axis, 0), strict=True):
+            if isinstance(part, Value):
+                part.gradient.add(share)
+
+    return tape.record(np.stack([data_of(part) for part in parts], axis), pass_back)
 
 
 def data_of(x: Any) -> Any:

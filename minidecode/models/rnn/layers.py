@@ -49,7 +49,7 @@ class Layers:
         """The state (S, B, W) after each input. It restarts from 0 after a false `carry` (S, B)."""
         w, u, w_bias, u_bias = self.gru_weights(name)
         h, states = self.zeros(carry.shape[1], len(u)), []
-        for x, carried in zip(inputs, carry, strict=True):
+        for x, carried in zip(inputs, carry.astype(np.float32), strict=True):
             states.append(self.gru_step(x, h, w, u, w_bias, u_bias))
             h = states[-1] * carried[:, None]
         return np.stack(states)
