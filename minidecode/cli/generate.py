@@ -46,7 +46,7 @@ def generate(
     minidecode generate "The weather today is"
     minidecode generate "Once upon a time" --top-p 0.9 --seed 0
     minidecode generate "My plan is" --num-beams 4 --num-return-sequences 2 --json
-    minidecode generate "Father, please! Help me!" --model shakespeare
+    minidecode generate "Father, please! Help me!" --model shakespeare --num-beams 5
     minidecode generate "My plan is" --num-beams 4 --html search.html
     """
     from minidecode import show
