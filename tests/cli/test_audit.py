@@ -69,8 +69,9 @@ def test_a_users_code_and_an_order_may_be_claimed(run, tmp_path):
         lambda lines: json.dumps(lines, indent=2),
         lambda lines: "".join(json.dumps(line, indent=2) for line in lines),
         lambda lines: "\n".join(json.dumps({k.title(): x[k] for k in x}) for x in lines),
+        lambda lines: json.dumps([x | {"tokens": list(map(float, x["tokens"]))} for x in lines]),
     ],
-    ids=["from Windows", "one array", "pretty", "capitals"],
+    ids=["from Windows", "one array", "pretty", "capitals", "ids as floats"],
 )
 def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path, save):
     lines = [json.loads(line) for line in generated.splitlines()]

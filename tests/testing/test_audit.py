@@ -208,6 +208,12 @@ def test_a_repeated_prompt_with_other_seeds_passes():
     assert_outputs_from(TOY, engine(prompt=(1,), temperature=0.3), temperature=0.3)
 
 
+def test_a_prompt_that_the_engine_did_not_see_is_not_blamed_on_the_seed():
+    outputs = engine(prompt=(1,), temperature=0.3, top_k=3)
+    report = failure([((2,), tokens[:3]) for _, tokens in outputs], top_k=3)
+    assert "seed" not in report.finding
+
+
 def test_another_model_fails_and_a_suspect_is_named_sooner():
     other = ToyModel(300, seed=1, spread=2.5)
 

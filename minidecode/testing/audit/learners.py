@@ -79,8 +79,11 @@ class Repeats:
             self.next_token[key] = token
         if earlier is None:
             return 1.0
-        # Only half of q goes to the repeat, so that a different token does not cost too much.
-        return 0.5 + (0.5 / float(position.ceilings[token]) if token == earlier else 0)
+        # At most half of q goes to the repeat, so that a different token does not cost too much. A
+        # very unlikely token gets less: if it comes again, the claim is wrong in some other way.
+        most = float(position.ceilings[earlier])
+        share = min(0.5, 20 * most)
+        return 1 - share + (share / most if token == earlier else 0)
 
     def finding(self) -> str:
         return (

@@ -10,8 +10,8 @@ from minidecode.step import Tokens
 from minidecode.testing.inputs import plain
 
 NEED_IDS = (
-    "`tokens` must hold the ids that the engine drew. Text will not do, since it need not encode "
-    "back to those ids. `minidecode generate --json` prints them, transformers' `generate` returns "
+    "`tokens` must hold the ids that were drawn, as numbers. Text will not do, since it need not "
+    "encode back to them. `minidecode generate --json` prints them, transformers' `generate` returns "
     "them after the prompt, and llama.cpp's server sends them if asked with "
     '"return_tokens": true'
 )
@@ -34,16 +34,25 @@ def parse_output(given: Any, where: str) -> Output:
     if not isinstance(given, Mapping):
         raise ValueError(f"{where} must have the fields `prompt` and `tokens`")
     given = {str(key).strip().lower(): value for key, value in given.items()}
-    prompt, tokens, healed = (plain(given.get(key)) for key in ("prompt", "tokens", "healed"))
+    prompt, tokens, healed = (_tidied(given.get(key)) for key in ("prompt", "tokens", "healed"))
     if not _are_ids(tokens):
         fields = ", ".join(map(repr, given))[:200]
-        problem = f"no `tokens` among {fields}" if tokens is None else f"found {tokens!r:.60}"
+        problem = (
+            f"no `tokens` among {fields}" if tokens is None else f"found {given['tokens']!r:.60}"
+        )
         raise ValueError(f"{where}: {problem}. {NEED_IDS}")
     if not (isinstance(prompt, str) or _are_ids(prompt)):
         raise ValueError(f"{where}: `prompt` must be text or a list of ids, not {prompt!r:.60}")
     if healed and not (isinstance(prompt, str) and isinstance(healed, str)):
         raise ValueError(f"{where}: `healed` must be text, and needs a prompt that is text")
     return Output(prompt, tokens, healed or "", where)
+
+
+def _tidied(value: Any) -> Any:
+    """A list, an array or a tensor as a tuple, with 655 for 655.0."""
+    if isinstance(value := plain(value), tuple):
+        return tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in value)
+    return value
 
 
 def _are_ids(values: Any) -> bool:
