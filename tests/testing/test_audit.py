@@ -68,7 +68,7 @@ def test_the_allowance_is_what_the_manual_says():
     logits = np.array([3.0, 1.0, 0.95, -1.0, -np.inf])
     claimed = softmax(filters.top_k(logits, 2))
     near_the_cut = claimed[1] * np.array([0, 0, math.exp(-1), math.exp(-40), 0])
-    allowed = 1.001 * claimed + 0.001 * softmax(logits) + near_the_cut
+    allowed = 1.0005 * claimed + 0.0005 * softmax(logits) + near_the_cut
     assert ceiling(claimed, logits, 0.05) == pytest.approx(allowed)
     wider = ceiling(claimed, logits - 131, 0.05)
     assert wider[2] == pytest.approx(claimed[1] * math.exp(-1 / 4), rel=0.01)
@@ -308,6 +308,8 @@ def test_the_step_is_never_asked_for_more_than_a_batch():
     audit_outputs(step, engine(300), progress=lambda *counts: done.append(counts))
     assert sizes == [256, 44]
     assert done == [(0, 300), (256, 300), (300, 300)]
+    audit_outputs(step, [((line,) * 600, [1]) for line in range(5)])
+    assert sizes[2:] == [2, 2, 1]  # fewer, when the prompts are long
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ product, over the tokens that were drawn, of
 
     ratio = 0.99 * q(x) / ceiling(x) + 0.01
 
-The audit fails as soon as the mean evidence of the rivals reaches 1 / alpha.
+The audit fails as soon as a weighted mean of the rivals' evidence reaches 1 / alpha.
 
 Proof that this happens with probability at most alpha. Whatever came before, let the engine draw x
 with probability e(x) <= ceiling(x). Then the mean of q(x) / ceiling(x) is
@@ -15,7 +15,7 @@ with probability e(x) <= ceiling(x). Then the mean of q(x) / ceiling(x) is
     sum_x e(x) * q(x) / ceiling(x)  <=  sum_x q(x)  <=  1
 
 so the mean of the ratio is at most 1 too. Each rival's evidence thus starts at 1, is never negative
-and is not expected to grow: it is a supermartingale, and so is the mean over rivals. By Ville's
+and is not expected to grow: it is a supermartingale, and so is any fixed mean of them. By Ville's
 inequality, the chance that it ever reaches 1 / alpha is at most alpha. The proof also holds if x is
 a group of tokens, whose ceiling is the sum of theirs.
 """
@@ -30,7 +30,7 @@ TINY = 1e-30  # in place of a ceiling of 0. Raising a ceiling keeps the proof tr
 
 def logit_error(largest: Array, rounding: float) -> Array:
     """A float's error grows with its size, and GPT-2's logits are near -100."""
-    return rounding * np.maximum(1, abs(largest) / 32)
+    return rounding * np.clip(abs(largest) / 32, 1, 8)
 
 
 def ceiling(claimed: Array, logits: Array, rounding: float) -> Array:
@@ -52,8 +52,8 @@ def ceiling(claimed: Array, logits: Array, rounding: float) -> Array:
     near_top = in_place_of(claimed.argmax(), 2 * error)
     near_cut = 0 if kept.all() else in_place_of(np.where(kept, logits, np.inf).argmin(), error)
     most = np.where(kept, np.maximum(claimed, near_top), near_cut)
-    # Every token may also gain a little, even far below a cut: 0.2% in all, by default.
-    return most + error / 50 * (claimed + softmax(logits)) + TINY
+    # Every token may also gain a little, even far below a cut: 0.1% in all, by default.
+    return most + error / 100 * (claimed + softmax(logits)) + TINY
 
 
 def log_ratio(rival: Array, ceilings: Array | float) -> Array:
@@ -64,6 +64,6 @@ def log_ratio(rival: Array, ceilings: Array | float) -> Array:
     return np.log(0.99 * rival / ceilings + 0.01)
 
 
-def log_mean(log_evidence: Array) -> Array:
-    """The log of the mean evidence, from each rival's log evidence (..., rivals)."""
-    return np.logaddexp.reduce(log_evidence, axis=-1) - np.log(log_evidence.shape[-1])
+def log_mean(log_evidence: Array, weights: Array) -> Array:
+    """The log of the weighted mean evidence, from each rival's log evidence (..., rivals)."""
+    return np.logaddexp.reduce(log_evidence + np.log(weights / weights.sum()), axis=-1)

@@ -178,13 +178,16 @@ def _by_context() -> Bands:
 
     def split(position: Position) -> tuple[Array, int]:
         prefix = np.array(position.prefix, dtype=np.intp)
-        band = np.zeros(len(position.ceilings), dtype=np.intp)
+        band = np.zeros(len(position.ceilings), dtype=np.int8)
         places = np.arange(len(prefix))  # those that follow the same n - 1 tokens as we do now
         for n in range(1, min(len(names), len(prefix) + 1)):
             band[prefix[places]] = n
             places = places[places >= n]
             places = places[prefix[places - n] == prefix[-n]]
-        return np.bincount(band, position.ceilings, len(names)), int(band[position.token])
+        seen = np.unique(prefix)  # every other token is in band 0
+        totals = np.bincount(band[seen], position.ceilings[seen], len(names)).astype(float)
+        totals[0] = position.ceilings.sum(where=band == 0)
+        return totals, int(band[position.token])
 
     return Bands(len(names), split, names.__getitem__)
 

@@ -63,9 +63,21 @@ class Sampler:
 
 def listed_rivals(claim: Sampler) -> list[Sampler]:
     """The claim with any one thing changed, and plain sampling."""
-    slightly_off = [round(claim.temperature * (1 + e), 3) for e in (-0.06, -0.03, 0.03, 0.06)]
-    rivals = [*_neighbours(claim), *(claim.but(temperature=t) for t in slightly_off), Sampler()]
+    slightly_off = [_off_by(claim, sign * error) for error in (0.03, 0.06, 0.1) for sign in (-1, 1)]
+    rivals = [*_neighbours(claim), *slightly_off, Sampler()]
     return [rival for rival in dict.fromkeys(rivals) if rival != claim]
+
+
+def weight(rival: Sampler, claim: Sampler) -> float:
+    """A rival with more weight needs less evidence. So favour the faults that are slow to show."""
+    if rival in (_off_by(claim, -0.1), _off_by(claim, 0.1)):
+        return 40
+    # The top-k that llama.cpp and transformers apply unless they are told not to.
+    return 15 if rival in (claim.but(top_k=40), claim.but(top_k=50)) else 1
+
+
+def _off_by(claim: Sampler, error: float) -> Sampler:
+    return claim.but(temperature=round(claim.temperature * (1 + error), 3))
 
 
 def _neighbours(sampler: Sampler, names: Sequence[str] = tuple(OFF)) -> Iterator[Sampler]:
@@ -132,7 +144,8 @@ def best_fit(positions: Positions) -> tuple[Sampler, float]:
     best = _climb(max([claim, Sampler()], key=score), score, tuple(OFF))
     # A cut moves when the temperature does, so changing one thing at a time can get stuck. Start
     # again from nearby temperatures, applied first or last, and fit the cuts to each.
-    nearby = sorted(USUAL_VALUES["temperature"], key=lambda t: abs(t - best.temperature - 0.1))[:7]
+    middle = best.temperature + 0.1  # a cut that was missed makes the temperature look too low
+    nearby = sorted(USUAL_VALUES["temperature"], key=lambda t: abs(t - middle))[:7]
     uncut = best.but(**{name: OFF[name] for name in CUTS})
     starts = [
         uncut.but(temperature=t, order=order)

@@ -1,7 +1,6 @@
 """The audit's front: check the arguments, and feed the outputs to the model in batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from minidecode.testing.audit.tally import Tally
 from minidecode.testing.inputs import as_floats, require_alpha
 
 BATCH = 256  # positions whose logits are held at once
+MOST_PROMPT_TOKENS = 1024  # a batch ends early past this, since the cache must hold all its prompts
 
 
 def assert_outputs_from(model: Model | Step, outputs: Iterable[Any], **claim: Any) -> AuditReport:
@@ -58,8 +58,10 @@ def audit_outputs(
     if not (total := sum(len(text.tokens) for text in texts)):
         raise ValueError("there are no tokens to audit")
 
-    tally, draws = Tally(claim, alpha, rounding, has_suspect=bool(suspect)), _draws(texts)
-    while not tally.has_enough and (batch := list(islice(draws, BATCH))):
+    tally = Tally(claim, alpha, rounding, has_suspect=bool(suspect))
+    for batch in _batches(texts):
+        if tally.has_enough:
+            break
         if progress:
             progress(len(tally.curve), total)
         logits = _logits(step, batch)
@@ -88,18 +90,28 @@ class Draw(NamedTuple):
     token: int
 
 
-def _draws(texts: Sequence[Text]) -> Iterator[Draw]:
+def _batches(texts: Sequence[Text]) -> Iterator[list[Draw]]:
+    batch: list[Draw] = []
+    prompt_tokens = 0
     for text in texts:
         parent = Hypothesis(text.start.prefix)
+        prompt_tokens += len(parent.prompt)
         for token in text.tokens:
-            yield Draw(text, parent, token)
+            batch.append(Draw(text, parent, token))
             parent = Hypothesis(parent.prompt, parent, token)
+            if len(batch) == BATCH or prompt_tokens > MOST_PROMPT_TOKENS:
+                yield batch
+                batch, prompt_tokens = [], 0
+    if batch:
+        yield batch
 
 
 def _logits(step: Step, batch: Sequence[Draw]) -> Array:
     """The logits (B, V) before each token, with token healing's rule for a first token."""
     answer = step([draw.parent.prefix for draw in batch])
-    logits = np.array(answer if isinstance(answer, np.ndarray) else as_floats(answer), np.float32)
+    heals = any(draw.text.start.first_tokens for draw in batch)  # and so needs a copy to write to
+    logits = answer if isinstance(answer, np.ndarray) else as_floats(answer)
+    logits = logits.astype(np.float32, copy=heals)
     if logits.ndim != 2 or len(logits) != len(batch):
         raise ValueError(f"a step must give {len(batch)} rows of logits, not shape {logits.shape}")
     for row, (text, parent, token) in zip(logits, batch):

@@ -18,6 +18,7 @@ from minidecode.testing.audit.rivals import (
     Sampler,
     best_fit,
     listed_rivals,
+    weight,
 )
 
 MOST_TO_FIT = 1536  # the search for the best fit uses this many positions, from the start
@@ -38,6 +39,11 @@ class Tally:
     def has_enough(self) -> bool:
         """Whether more tokens would change neither the verdict nor the best fit."""
         return bool(self.failed_after) and len(self.curve) >= MOST_TO_FIT
+
+    @property
+    def weights(self) -> Array:
+        listed = [weight(rival, self.claim.sampler) for rival in self.rivals]
+        return np.array(listed + [1] * len(self.learners))
 
     def add(
         self, draws: Sequence[tuple[Hypothesis, int]], logits: Array, suspected: Array | None
@@ -61,7 +67,7 @@ class Tally:
             self.summaries.append(summary)
         steps = np.hstack([self._listed_steps(summary), log_ratio(np.array(ratios), 1.0)])
         running = self.totals + steps.cumsum(axis=0)  # (tokens, rivals and learners)
-        self.totals, curve = running[-1], log_mean(running)
+        self.totals, curve = running[-1], log_mean(running, self.weights)
         if not self.failed_after and (reached := curve >= -math.log(self.alpha)).any():
             self.failed_after = len(self.curve) + int(reached.argmax()) + 1
         self.curve += curve.tolist()
@@ -91,8 +97,9 @@ class Tally:
         )
 
     def _would_catch(self) -> list[str]:
-        needed = math.log(len(self.totals) / self.alpha)  # by one rival, to fail the claim alone
-        bad_luck = math.sqrt(2 * needed)  # about one standard deviation of its total
+        shares = (self.weights / self.weights.sum())[: len(self.rivals)]
+        needed = -np.log(shares) - math.log(self.alpha)  # by each rival, to fail the claim alone
+        bad_luck = np.sqrt(2 * needed)  # about one standard deviation of its total
         caught = self.if_right >= needed + bad_luck
         return faults_caught(self.claim.sampler, dict(zip(self.rivals, caught.tolist())))
 
