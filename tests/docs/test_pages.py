@@ -47,6 +47,8 @@ def test_examples(page, tmp_path, from_hub):
     from_hub()
     if "figures" in program(page):
         pytest.importorskip("matplotlib")
+    if "from transformers" in program(page):
+        pytest.importorskip("transformers")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     (tmp_path / "example.py").write_text(program(page), "utf-8")
     how = {

@@ -11,8 +11,8 @@ from minidecode.testing.inputs import plain
 
 NEED_IDS = (
     "`tokens` must hold the ids that were drawn, as numbers. Text will not do, since it need not "
-    "encode back to them. `minidecode generate --json` prints them, transformers' `generate` returns "
-    "them after the prompt, and llama.cpp's server sends them if asked with "
+    "encode back to them. `minidecode generate --json` prints them, transformers' `generate` "
+    "returns them after the prompt, and llama.cpp's server sends them if asked with "
     '"return_tokens": true'
 )
 
