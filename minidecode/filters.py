@@ -85,9 +85,12 @@ def is_among_best(scores: Array, count: Array | int) -> Array:
     counts = np.ones_like(scores[..., :1], dtype=int) * count  # one for each row
     last_place = counts.clip(1, scores.shape[-1]) - 1
     threshold = np.take_along_axis(highest_first, last_place, axis=-1)  # the lowest score to stay
-    above, tied = scores > threshold, scores == threshold
-    places_left = count - above.sum(axis=-1, keepdims=True)
-    return above | (tied & (tied.cumsum(axis=-1) <= places_left))
+    keep = scores >= threshold
+    if (keep.sum(axis=-1, keepdims=True) > counts).any():  # too many tie for the last place
+        above, tied = scores > threshold, scores == threshold
+        places_left = counts - above.sum(axis=-1, keepdims=True)
+        keep = above | (tied & (tied.cumsum(axis=-1) <= places_left))
+    return keep
 
 
 def min_p(logits: Array, p: float) -> Array:

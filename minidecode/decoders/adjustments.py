@@ -46,17 +46,14 @@ def one_filter(function: Filter, chance: Chance | None = None) -> Adjust:
     )
 
 
-def each_row(function: RowAdjust, chance: Chance | None = None, raw: bool = False) -> Adjust:
-    """Apply function(scores, prompt, output) to each row.
-
-    The scores are log-probabilities, or with `raw`, the logits as they come.
-    """
+def each_row(function: RowAdjust, chance: Chance | None = None) -> Adjust:
+    """Apply function(scores, prompt, output) to each row. The scores are log-probabilities."""
     call = _careful(function, "adjustment", chance)
 
     def adjust(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
         return np.stack([call(row, h, h.prompt, h.tokens) for row, h in zip(scores, hypotheses)])
 
-    return adjust if raw else on_logprobs(adjust)
+    return on_logprobs(adjust)
 
 
 def on_logprobs(adjust: Adjust) -> Adjust:

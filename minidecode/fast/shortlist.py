@@ -10,7 +10,7 @@ from minidecode.filters import Filter
 from minidecode.step import Array, checked
 
 LARGE = 2**14  # a smaller vocabulary is quick enough as it is
-FLOORS = (1e-3, 1e-4, 2e-5, 5e-6)  # a shortlist holds the tokens likelier than one of these
+FLOORS = (1e-4, 2e-5, 5e-6)  # a shortlist holds the tokens likelier than one of these
 
 
 def in_chunks(function: Filter, logits: Array) -> Array:

@@ -17,7 +17,7 @@ from minidecode.decoders.adjustments import (
 from minidecode.decoders.blame import name_of
 from minidecode.decoders.chance import Chance
 from minidecode.decoders.constraints import starting_with
-from minidecode.decoders.hypothesis import Adjust
+from minidecode.decoders.hypothesis import Adjust, Hypothesis
 from minidecode.decoders.methods import AdjustMethod, Request, Settings
 from minidecode.generation.engine import Engine
 from minidecode.generation.journal import Journal
@@ -53,7 +53,7 @@ class Stages:
         self.filters = builtin_filters(request, engine)
         self.picks = request.samples and request["temperature"] == 0
         self.penalties: list[Stage] = [
-            (method.setting.name, each_row(partial(self._penalise, method), raw=True))
+            (method.setting.name, partial(self._penalise, method))
             for method in turned_on(request, PenaltyMethod)
         ]
         if decoder_of(request).samples is False and "repetition_penalty" in request.changed:
@@ -107,13 +107,16 @@ class Stages:
         return builtin + own + pick
 
     def _penalise(
-        self, method: PenaltyMethod, scores: Array, prompt: Tokens, output: Tokens
+        self, method: PenaltyMethod, scores: Array, hypotheses: Sequence[Hypothesis]
     ) -> Array:
         value = self.request[method.setting.name]
         if method.tokens is None:
             return method.function(scores, value)
-        seen = output if method.tokens == "output" else self.history(prompt) + output
-        return method.function(scores, seen, value)
+        rows = []
+        for row, h in zip(scores, hypotheses):
+            before = () if method.tokens == "output" else self.history(h.prompt)
+            rows.append(method.function(row, before + h.tokens, value))
+        return np.stack(rows)
 
 
 def _of_logits(function: filters.Filter) -> Adjust:

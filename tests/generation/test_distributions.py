@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from minidecode import filters
-from minidecode.decoders.adjustments import each_row
 from minidecode.decoders.contrastive import contrast
 from minidecode.decoders.mirostat import mirostat
 from minidecode.testing import (
@@ -92,7 +91,11 @@ def test_penalties_come_before_the_filters(name):
 
     settings = {"repetition_penalty": 1.5, "frequency_penalty": 0.7, "presence_penalty": 0.6}
     settings |= {"logit_bias": {2: 1.0}, "min_new_tokens": 1, "temperature": 1.5, "top_p": 0.85}
-    check(truth(*WARM_NUCLEUS, adjust=each_row(penalise, raw=True)), **settings, **RANDOM[name])
+
+    def adjust(logits, hypotheses):
+        return np.stack([penalise(row, h.prompt, h.tokens) for row, h in zip(logits, hypotheses)])
+
+    check(truth(*WARM_NUCLEUS, adjust=adjust), **settings, **RANDOM[name])
 
 
 def test_contrastive_sampling():
