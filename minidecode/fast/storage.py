@@ -52,6 +52,9 @@ class Storage:
     ) -> None:
         """Give each thread some of the tokens. They meet once in each layer, to attend."""
         count = cores.borrowed()
+        # glibc hands freed memory back to the system, and is slow to get it again, until it has
+        # seen a block this large come and go. The block is never touched, so it costs nothing.
+        np.empty(31 * 2**20, np.uint8)
         # A token costs its share of the products, and more for each slot that it sees.
         costs = np.cumsum(2 * self.hidden.shape[1] + np.count_nonzero(visible, axis=1))
         cuts = np.searchsorted(costs, costs[-1] * np.arange(count + 1) / count, side="right")

@@ -6,6 +6,7 @@ just the slots that one of its rows can see.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,21 +18,33 @@ PER_TILE = 250
 PER_SLOT = 4  # reading a slot's keys and values
 PER_GATHERED_SLOT = 8  # copying them first, when the slots are scattered
 MOST_SCORES = 2**17  # rows * slots; more would not stay in a core's cache
-FEWEST_ROWS = 64  # but BLAS is slow on fewer rows than this, so a tile is not halved below it
+FEWEST_ROWS = 128  # but BLAS is slow on fewer rows than this, so a tile is not halved below it
+
+
+@dataclass(frozen=True)
+class LastColumns:
+    """Stands in for a mask that is 0 except in its last columns, as a long prompt's is."""
+
+    columns: Array
+    __array_ufunc__ = None  # this tells NumPy to leave `scores + self` to us
+
+    def __radd__(self, scores: Array) -> Array:
+        scores[..., scores.shape[-1] - self.columns.shape[-1] :] += self.columns
+        return scores
 
 
 @dataclass(frozen=True)
 class Tile:
     rows: slice
     slots: slice | Array
-    mask: Array
+    mask: Any  # an array, or `LastColumns`
 
     def attend(self, q: Array, memory: Array) -> Array:
         """Attention for this tile's rows. `memory` (2, G, S, d) is a layer's keys and values."""
         slots = self.slots
         k, v = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
         q = q[:, self.rows]
-        if self.mask.size < MOST_SCORES // 8:
+        if not isinstance(self.mask, LastColumns):
             return grouped_query_attention(q, k, v, self.mask)
         # One head at a time, a large tile's scores stay in the processor's cache.
         shared = np.arange(len(q)) // (len(q) // len(k))
@@ -41,7 +54,14 @@ class Tile:
 def tiles(visible: Array) -> list[Tile]:
     """Cover the (N, S) marks with tiles, in the order of the rows."""
     _, cover = _cheapest(visible, 0, len(visible))
-    return [Tile(rows, slots, as_mask(visible[rows, slots])) for rows, slots in cover]
+    return [Tile(rows, slots, _mask(visible[rows, slots])) for rows, slots in cover]
+
+
+def _mask(marks: Array) -> Array | LastColumns:
+    if marks.size < MOST_SCORES // 8:
+        return as_mask(marks)
+    open_to_all = np.append(marks.all(axis=0), False).argmin()
+    return LastColumns(as_mask(marks[:, open_to_all:]))
 
 
 def _cheapest(
