@@ -44,7 +44,7 @@ class Tile:
         slots = self.slots
         k, v = memory[:, :, slots] if isinstance(slots, slice) else memory.take(slots, axis=2)
         q = q[:, self.rows]
-        if not isinstance(self.mask, LastColumns):
+        if isinstance(self.mask, np.ndarray):
             return grouped_query_attention(q, k, v, self.mask)
         # One head at a time, a large tile's scores stay in the processor's cache.
         shared = np.arange(len(q)) // (len(q) // len(k))
