@@ -41,7 +41,7 @@ def power(model, runs):
         reports = [audit_outputs(model, each) for each in drawn]
         needed = sorted(math.inf if report.passed else report.tokens for report in reports)
         fewest, median, most = (
-            "missed" if tokens == math.inf else f"{tokens:,.0f}"
+            f"over {outputs * length:,}" if tokens == math.inf else f"{tokens:,.0f}"
             for tokens in (needed[0], np.median(needed), needed[-1])
         )
         named = sum(report.best_fit == settings for report in reports)
@@ -67,7 +67,7 @@ def false_alarms(model, runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=minidecode.model.DEFAULT_MODEL)
-    parser.add_argument("--runs", type=int, default=11, help="runs for each fault")
+    parser.add_argument("--runs", type=int, default=25, help="runs for each fault")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
