@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,6 +13,7 @@ from checkpoints import edit_json
 import minidecode
 from minidecode.generation.keywords import Keywords
 from minidecode.generation.settings import SETTINGS
+from minidecode.testing import tiny_model
 
 SETTINGS_TO_COMPARE = [{}, {"top_p": 0.9, "top_k": 40, "num_return_sequences": 2}, {"num_beams": 2}]
 
@@ -87,3 +89,16 @@ def test_every_setting_shows_in_help_and_to_an_editor():
     for method in (minidecode.Model.generate, minidecode.Model.stream, minidecode.Model.chat):
         assert inspect.signature(method).parameters.keys() >= SETTINGS.keys()
         assert all(f"\n{name}: " in method.__doc__ for name in SETTINGS)
+
+
+def test_one_threads_generate_does_not_wait_for_anothers():
+    model, both_decoding = tiny_model(), threading.Barrier(2, timeout=60)
+
+    def meet(scores, prompt, output):
+        both_decoding.wait()
+        return scores
+
+    prompts = ["w1", "w2"]
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda prompt: model.generate(prompt, 1, adjust=[meet]), prompts))
+    assert [each.tokens for [each] in results] == [model.generate(p, 1)[0].tokens for p in prompts]

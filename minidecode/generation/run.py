@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 from minidecode.decoders.hypothesis import Completion, Hypothesis, Record
@@ -49,6 +48,7 @@ class Run:
         self.when_ranked: list[Callable[[list[list[Ranked]]], object]] = []
         self.job: Job | None = None  # the one that gave the latest record
         self._results: dict[Job, list[Completion]] = {}
+        self._rankings: list[list[Ranked]] | None = None
         self.records = self._decode()
 
     def completions(self) -> list[Completion]:
@@ -60,9 +60,11 @@ class Run:
         wanted = self.settings["num_return_sequences"]
         return [[each.completion for each in ranking[:wanted]] for ranking in self.rankings]
 
-    @cached_property
+    @property  # in Python 3.11, `cached_property` would make all threads decode in turn
     def rankings(self) -> list[list[Ranked]]:
         """For each prompt, all that was decoded, with the results first."""
+        if self._rankings is not None:
+            return self._rankings
         for _ in self.records:
             pass
         if len(self._results) < len(self.jobs):
@@ -73,6 +75,7 @@ class Run:
         rankings = list(map(self._ranked, self.starts, results))
         for watch in self.when_ranked:
             watch(rankings)
+        self._rankings = rankings
         return rankings
 
     @property
