@@ -1,8 +1,8 @@
 """A linear layer's product, x @ weight.T, by the quickest route for the number of rows in x.
 
 For two rows or more, BLAS first copies the weights into a layout of its own, which costs more than
-a few rows' arithmetic. Two routes avoid the copy. They are known to pay only with OpenBLAS, so any
-other BLAS gets the plain product.
+a few rows' arithmetic. The routes here avoid the copy, or make it cheaper. They are known to pay
+only with OpenBLAS, so any other BLAS gets the plain product.
 """
 
 from dataclasses import fields, is_dataclass, replace
@@ -14,9 +14,12 @@ from minidecode.fast import cores
 from minidecode.models.layers import Linear
 from minidecode.step import Array
 
+AVX2, AVX512 = ("Haswell", "Zen"), ("SkylakeX", "Cooperlake", "SapphireRapids")  # kernels
 SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
 THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
+MOST_ROWS = 96  # with more, the copy is a small part of the work
+BAND = 2048  # outputs, few enough that their results stay in the cache
 MOST_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
 
@@ -44,18 +47,35 @@ def wants_cores(rows: int) -> bool:
     With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie. On
     a large machine, BLAS's own threads do better.
     """
-    has_kernel = cores.blas().kernel in ("SkylakeX", "Cooperlake", "SapphireRapids")
-    return has_kernel and 1 < rows <= 64 and cores.available() <= 2 * MOST_THREADS
+    return (
+        cores.blas().kernel in AVX512 and 1 < rows <= 64 and cores.available() <= 2 * MOST_THREADS
+    )
 
 
 def project(x: Array, weight: Array) -> Array:
-    if len(x) == 1 or len(x) > 96 or weight.size < SMALL or not cores.blas().controller:
+    rows, blas = len(x), cores.blas()
+    is_usual = x.ndim == 2 and x.dtype == weight.dtype == np.float32 and weight.flags.c_contiguous
+    if not (is_usual and blas.controller and 0 < rows <= MOST_ROWS and weight.size >= SMALL):
         return x @ weight.T
-    if wants_cores(len(x)) and x.size < TINY // 6:
+    if rows > 1 and wants_cores(rows) and x.size < TINY // 6:
         return _in_strips(x, weight, min(cores.borrowed(), MOST_THREADS)).T
-    if len(x) <= (6 if weight.size > THREADED else 2):
+    if rows <= 4 and weight.size < THREADED and blas.kernel in AVX2 and x.shape[1] % 2 == 0:
+        return _as_complex(x, weight)
+    if rows == 1:
+        return x @ weight.T
+    if rows <= (4 if weight.size > THREADED else 2):
         return _in_blocks(x, weight)
-    return (weight @ x.T).T  # OpenBLAS copies the weights faster when they come first
+    return _weights_first(x, weight)
+
+
+def _as_complex(x: Array, weight: Array) -> Array:
+    """A matrix-vector product for each row, of a matrix that BLAS would leave to one core.
+
+    One core cannot read memory at its full speed, and BLAS does share a complex product. So read
+    each two numbers as one: the real part of (a + bi)(c - di) is ac + bd, their dot product.
+    """
+    pairs = np.ascontiguousarray(x).view(np.complex64).conj()
+    return (weight.view(np.complex64) @ pairs[:, :, None]).real[:, :, 0]
 
 
 def _in_blocks(x: Array, weight: Array) -> Array:
@@ -70,6 +90,22 @@ def _in_blocks(x: Array, weight: Array) -> Array:
     products = blocks @ np.ascontiguousarray(x)[:, :, None]  # (blocks, rows of x, outputs, 1)
     result = products.swapaxes(0, 1).reshape(len(x), -1)
     return np.hstack([result, x @ weight[whole:].T]) if whole < len(weight) else result
+
+
+def _weights_first(x: Array, weight: Array) -> Array:
+    """(weight @ x.T).T, because OpenBLAS copies the weights faster when they come first.
+
+    It takes 8 rows of x at a time, and any left over cost more than 8, so x is padded.
+    """
+    padded = np.zeros((-(-len(x) // 8) * 8, x.shape[1]), x.dtype)
+    padded[: len(x)] = x
+    if len(weight) <= 4 * BAND:
+        return (weight @ padded.T).T[: len(x)]
+    # The logits are turned back into rows band by band, while each is still in the cache.
+    result = np.empty((len(x), len(weight)), x.dtype)
+    for start in range(0, len(weight), BAND):
+        result[:, start : start + BAND] = (weight[start : start + BAND] @ padded.T).T[: len(x)]
+    return result
 
 
 def _in_strips(x: Array, weight: Array, threads: int) -> Array:

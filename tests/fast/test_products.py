@@ -7,14 +7,16 @@ from threadpoolctl import threadpool_limits
 from minidecode.fast import cores, products
 
 
-@pytest.mark.parametrize("rows", [1, 2, 4, 5, 7, 16, 17, 64, 65, 400])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 7, 16, 17, 64, 65, 400])
 @pytest.mark.parametrize("kernel", ["Haswell", "SkylakeX"])
 @pytest.mark.parametrize("threads", [1, 3])
-def test_every_route_is_the_same_product(rows, kernel, threads, monkeypatch):
+@pytest.mark.parametrize("shape", [(5003, 200), (9001, 60), (1001, 200), (1001, 201)])
+def test_every_route_is_the_same_product(rows, kernel, threads, shape, monkeypatch):
     blas = cores.blas()._replace(kernel=kernel)
     monkeypatch.setattr(cores, "blas", lambda: blas)
     rng = np.random.default_rng(rows)
-    x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 5003))
+    x = rng.standard_normal((shape[1], rows), np.float32).T  # as an earlier layer may leave it
+    weight = rng.standard_normal(shape, np.float32)
     with threadpool_limits(threads), cores.borrow():
         result = products.in_row_order(products.project(x, weight))
     assert result.dtype == np.float32 and result.flags.c_contiguous
@@ -30,3 +32,13 @@ def test_an_unknown_blas_gets_the_plain_product(rows, monkeypatch):
         result = products.project(x, weight)
     assert threads == 1 and result.flags.c_contiguous
     np.testing.assert_array_equal(result, x @ weight.T)
+
+
+@pytest.mark.parametrize("shape", [(90,), (0, 90), (1, 3, 90), (2, 90)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_any_input_that_a_plain_layer_takes(shape, dtype, order):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape, dtype)
+    weight = np.asarray(rng.standard_normal((2000, 90), np.float32), order=order)
+    np.testing.assert_allclose(products.FastLinear(weight)(x), x @ weight.T, atol=1e-4, strict=True)
