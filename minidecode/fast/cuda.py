@@ -17,7 +17,7 @@ import numpy as np
 from minidecode.fast.storage import Storage
 from minidecode.fast.tiles import Tile
 from minidecode.fast.trie import TrieCache
-from minidecode.models.layers import Linear, as_mask, attention
+from minidecode.models.layers import Linear, as_mask
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array
 
@@ -102,6 +102,9 @@ class RightFactor:
     array: Array
     __array_ufunc__ = None  # this tells NumPy and CuPy to leave `their array @ self` to us
 
+    def __len__(self) -> int:
+        return len(self.array)
+
     @property
     def mT(self) -> "RightFactor":
         return RightFactor(self.array.swapaxes(-1, -2))
@@ -111,13 +114,11 @@ class RightFactor:
 
 
 class WholeTile(Tile):
-    """Every row against every slot. The query heads of a group are stacked as extra rows."""
+    """Every row against every slot."""
 
-    def attend(self, q: Array, memory: Array) -> Array:
-        k, v = memory[0][:, self.slots], memory[1][:, self.slots]
+    def mix(self, q: Array, k: Array, v: Array) -> Array:
         factors: Any = RightFactor(k), RightFactor(v)
-        stacked = q.reshape(len(k), -1, q.shape[-1])
-        return attention(stacked, factors[0], factors[1], self.mask).reshape(q.shape)
+        return super().mix(q, *factors)
 
 
 def padded(tokens: Array, positions: Array, slots: Array, visible: Array) -> tuple[Array, Array]:
@@ -151,7 +152,7 @@ class GraphStorage(Storage):
 
     def _forward(self, ids: Array, marks: Array) -> None:
         rows, span = marks.shape
-        mask = cupy().empty((self.network.heads // self.network.kv_heads, rows, span), np.float32)
+        mask = cupy().empty((self.group, rows, span), np.float32)
         mask[...] = as_mask(marks)  # once for each query head of a group
         everything = WholeTile(slice(None), slice(span), mask.reshape(-1, span))
         self.fill(ids[0], ids[1], ids[2], [everything])

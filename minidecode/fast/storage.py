@@ -1,9 +1,8 @@
 """Where the trie keeps its numbers, and the forward pass that fills its slots."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import pairwise
+from threading import Barrier, BrokenBarrierError
 
 import numpy as np
 
@@ -21,6 +20,7 @@ class Storage:
 
     def __init__(self, network: Transformer, size: int = 64) -> None:
         self.network, self.size = network, size
+        self.group = network.heads // network.kv_heads
         # Zeros, because even a masked slot is multiplied, and 0 * NaN is NaN.
         like = network.lm_head.weight
         shape = (network.depth, 2, network.kv_heads, size, network.head_dim)
@@ -45,48 +45,52 @@ class Storage:
             if is_large and cores.borrowed() > 1:
                 self._run_in_parallel(tokens, positions, slots, visible)
             else:
-                self.fill(tokens, positions, slots, tiles(visible))
+                self.fill(tokens, positions, _as_slice(slots), tiles(visible, self.group))
 
     def _run_in_parallel(
         self, tokens: Array, positions: Array, slots: Array, visible: Array
     ) -> None:
         """Give each thread some of the tokens. They meet once in each layer, to attend."""
         count = cores.borrowed()
-        # glibc hands freed memory back to the system, and is slow to get it again, until it has
-        # seen a block this large come and go. The block is never touched, so it costs nothing.
-        np.empty(31 * 2**20, np.uint8)
-        # A token costs its share of the products, and more for each slot that it sees.
-        costs = np.cumsum(2 * self.hidden.shape[1] + np.count_nonzero(visible, axis=1))
-        cuts = np.searchsorted(costs, costs[-1] * np.arange(count + 1) / count, side="right")
-        shares = [slice(start, end) for start, end in pairwise(cuts) if start < end]
-        barrier = threading.Barrier(len(shares))
+        pieces, barrier = np.array_split(np.arange(len(tokens)), 2 * count), Barrier(count)
 
         def fill_share(number: int) -> None:
-            rows = shares[number]
+            # A later token has more to attend to, so a share is one piece from each end.
+            rows = np.concatenate([pieces[number], pieces[-1 - number]])
             try:
-                self.fill(tokens[rows], positions[rows], slots[rows], tiles(visible[rows]), barrier)
-            except threading.BrokenBarrierError:  # the thread that broke it has the real error
+                parts = tiles(visible[rows], self.group)
+                with np.errstate():  # this also puts the buffer's size back
+                    np.setbufsize(512)  # NumPy copies any row that is shorter than its buffer
+                    self.fill(tokens[rows], positions[rows], slots[rows], parts, barrier)
+            except BrokenBarrierError:  # the thread that broke it has the real error
                 pass
             except BaseException:
                 barrier.abort()
                 raise
 
-        cores.in_parallel(fill_share, len(shares))
+        cores.in_parallel(fill_share, count)
 
     def fill(
         self,
         tokens: Array,
         positions: Array,
-        slots: Array,
+        slots: Array | slice,
         parts: Sequence[Tile],
-        barrier: threading.Barrier | None = None,
+        barrier: Barrier | None = None,
     ) -> None:
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
             memory = self.memory[layer]
             memory[0][:, slots], memory[1][:, slots] = k, v
             if barrier:
                 barrier.wait()  # until every thread's keys and values are stored
-            mixed = [tile.attend(q, memory) for tile in parts]
-            return np.concatenate(mixed, axis=1) if mixed[1:] else mixed[0]
+            if len(parts) == 1:
+                return parts[0].attend(q, memory)
+            return np.concatenate([tile.attend(q, memory) for tile in parts], axis=1)
 
         self.hidden[slots] = self.network.forward(tokens, positions, attend)
+
+
+def _as_slice(slots: Array) -> Array | slice:
+    """NumPy stores through a slice faster than through a list of places."""
+    run = range(slots[0], slots[0] + len(slots))
+    return slice(run.start, run.stop) if slots.tolist() == list(run) else slots

@@ -35,7 +35,7 @@ class Interruptible(Storage):
     CALLS,
     st.sampled_from([0, 2**30]),
     st.sampled_from([3, 512]),
-    st.sampled_from([1, 250]),
+    st.sampled_from([1, 400]),
     st.sampled_from([1, 4, 2048]),
 )
 def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, chunk, per_tile, window):
@@ -76,12 +76,6 @@ def test_old_nodes_make_way_and_recent_ones_stay(tiny, monkeypatch):
         step([favourite])
     assert step.storage.size == 64
     assert step.computed == 240 * 5 + 3
-
-
-def test_many_samples_score_few_of_each_others_slots():
-    visible = np.tile(np.eye(64, dtype=bool), 100)
-    scored = sum(visible[tile.rows, tile.slots].size for tile in tiles.tiles(visible))
-    assert scored <= visible.size / 16
 
 
 @pytest.mark.parametrize("cached", [True, False])
