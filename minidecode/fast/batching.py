@@ -8,6 +8,7 @@ step's cost, and this way they are read once for everyone.
 from collections.abc import Callable, Iterator, Sequence
 
 from minidecode.decoders.hypothesis import Record
+from minidecode.fast.outputs import remembering
 from minidecode.generation.engine import Job
 from minidecode.step import Array, Step, Tokens
 
@@ -23,7 +24,7 @@ def together(
             return logits[[rows[tuple(prefix)] for prefix in prefixes]]
         return step(prefixes)
 
-    running = {number: decoder(prepared) for number, decoder in enumerate(decoders)}
+    running = {number: remembering(decoder(prepared)) for number, decoder in enumerate(decoders)}
     wanted = {number: [prompt] for number, prompt in enumerate(prompts)}
     while running:
         rows.clear()
