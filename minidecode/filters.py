@@ -234,12 +234,10 @@ METHODS = [
     FilterMethod(
         top_k,
         Setting("top_k", 0, COUNT, "Keep only this many of the likeliest tokens."),
-        cuts_the_tail=True,
     ),
     FilterMethod(
         top_p,
         Setting("top_p", 1.0, FRACTION, "Keep the likeliest tokens, up to this total probability."),
-        cuts_the_tail=True,
     ),
     FilterMethod(
         min_p,

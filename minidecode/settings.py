@@ -106,9 +106,6 @@ class FilterMethod:
 
     function: Callable[[Array, Any], Array]
     setting: Setting
-    # True if it keeps the likeliest tokens as they are, and needs to know no more of the others
-    # than their total probability. fast/ can then give it a shortlist of the vocabulary.
-    cuts_the_tail: bool = False
 
 
 @dataclass(frozen=True)

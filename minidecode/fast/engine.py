@@ -1,11 +1,14 @@
 """The engine that `load` uses: the plain one, with everything in this package put in its place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from minidecode.decoders.hypothesis import Record
 from minidecode.decoders.sampling import Choose
-from minidecode.fast import cuda, shortlist
+from minidecode.fast import cuda, penalties, shortlist
 from minidecode.fast.batching import together, waves
 from minidecode.fast.products import FastLinear, with_linear_layers
 from minidecode.fast.rnn import Memo
@@ -15,7 +18,7 @@ from minidecode.filters import Filter
 from minidecode.generation.engine import Engine, Job
 from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
-from minidecode.step import Step
+from minidecode.step import Array, Step
 
 
 class FastEngine(Engine):
@@ -23,6 +26,9 @@ class FastEngine(Engine):
         linear = cuda.CublasLinear if device == "cuda" else FastLinear
         super().__init__(with_linear_layers(network, linear), device)
         self.idle_storage: list[Storage] = []  # on a GPU, the graphs pass from one call to the next
+        # glibc hands freed memory back to the system, and is slow to get it again, until it has
+        # seen a block this large come and go. The block is never touched, so it costs nothing.
+        np.empty(31 * 2**20, np.uint8)
 
     def step(self, cache: bool = True) -> Step:
         if not cache:
@@ -49,14 +55,13 @@ class FastEngine(Engine):
         rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**30 // slot_bytes)
         return max(1, min(rows, tokens // (prompt_length + new_tokens)))
 
-    def quick_filter(self, function: Filter, cuts_the_tail: bool) -> Filter:
+    def quick_filter(self, function: Callable[[Array, Any], Array], value: Any) -> Filter:
         if self.device == "cuda":  # a GPU is quickest on the whole batch
-            return function
-        return (
-            shortlist.Shortlisted(function)
-            if cuts_the_tail
-            else partial(shortlist.in_chunks, function)
-        )
+            return super().quick_filter(function, value)
+        return shortlist.quick_filter(function, value)
+
+    def quick_penalty(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        return function if self.device == "cuda" else penalties.quick_penalty(function)
 
     def quick_choose(self, choose: Choose) -> Choose:
         return choose if self.device == "cuda" else partial(shortlist.among_the_possible, choose)

@@ -1,16 +1,63 @@
 """Spare a filter, or the draw, the tokens that cannot matter. Most of a vocabulary is unlikely."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from minidecode import filters
 from minidecode.decoders.sampling import Choose
-from minidecode.filters import Filter
+from minidecode.filters import ROUNDING, Filter
 from minidecode.step import Array, checked
 
 LARGE = 2**14  # a smaller vocabulary is quick enough as it is
-FLOORS = (1e-4, 2e-5, 5e-6)  # a shortlist holds the tokens likelier than one of these
+
+# shortlist(one row of logits, the filter's setting) -> the ids of some tokens, and the setting with
+# which the filter keeps the same of those alone as it would have kept of the whole row.
+Shortlist = Callable[[Array, Any], tuple[Array | slice, Any]]
+
+
+def quick_filter(function: Callable[[Array, Any], Array], value: Any) -> Filter:
+    """The same as function(logits, value)."""
+
+    def filtered(logits: Array) -> Array:
+        if function not in SHORTLISTS or logits.shape[-1] < LARGE:
+            return in_chunks(lambda rows: function(rows, value), logits)
+        result = np.full_like(logits, -np.inf)
+        for row, kept in zip(logits, result):
+            ids, setting = SHORTLISTS[function](row, value)
+            kept[ids] = function(row[ids], setting)
+        return result
+
+    return filtered
+
+
+def _for_top_k(row: Array, k: int) -> tuple[Array | slice, int]:
+    """The k-th best of every 16th token is a score that at least k tokens reach."""
+    some = checked(row)[::16]
+    if not 0 < k <= len(some):
+        return slice(None), k
+    return np.flatnonzero(row >= np.partition(some, -k)[-k]), k
+
+
+def _for_top_p(row: Array, p: float) -> tuple[Array | slice, float]:
+    """If the likeliest tokens hold 0.95 of the probability, their own p / 0.95 is the row's p."""
+    best = row.max()
+    weights = np.exp(row - best) if np.isfinite(best) else checked(row)
+    total = float(weights.sum())
+    tail = (1 - p) * total
+    for floor in tail / 1000, tail / 8000, tail / len(row):  # below the last lies less than `tail`
+        likely = np.flatnonzero(weights >= floor)
+        share = float(weights[likely].sum()) / total
+        if share > p + 10 * ROUNDING:
+            return likely, max(0, (p - ROUNDING) / share + ROUNDING)
+    return slice(None), p
+
+
+SHORTLISTS: dict[Callable[..., Array], Shortlist] = {
+    filters.top_k: _for_top_k,
+    filters.top_p: _for_top_p,
+}
 
 
 def in_chunks(function: Filter, logits: Array) -> Array:
@@ -19,46 +66,6 @@ def in_chunks(function: Filter, logits: Array) -> Array:
     if len(logits) <= rows:
         return function(logits)
     return np.concatenate([function(logits[i : i + rows]) for i in range(0, len(logits), rows)])
-
-
-class Shortlisted:
-    """The same filter, for one that cuts the tail: see `FilterMethod.cuts_the_tail`.
-
-    The unlikely tokens are replaced by a few stand-ins, which have the same total probability, and
-    are each less likely than any token on the shortlist. If the filter removes every stand-in, it
-    would have removed the whole tail.
-    """
-
-    def __init__(self, function: Filter) -> None:
-        self.function = function
-        self.too_heavy = 1.0  # the lightest tail that it has not removed: do not try a heavier one
-
-    def __call__(self, logits: Array) -> Array:
-        if logits.shape[-1] < LARGE:
-            return in_chunks(self.function, logits)
-        result = np.full_like(logits, -np.inf)
-        for row, filtered in zip(logits, result):
-            self._filter_row(row, filtered)
-        return result
-
-    def _filter_row(self, row: Array, result: Array) -> None:
-        best = row.max()
-        weights = np.exp(row - best) if np.isfinite(best) else checked(row)
-        total = float(weights.sum())
-        for floor in FLOORS:
-            likely = np.flatnonzero(weights > floor * total)
-            tail = max(1 - float(weights[likely].sum(dtype=np.float64)) / total, 1e-30)
-            count = math.ceil(tail / floor)
-            if tail >= self.too_heavy or count + len(likely) > len(row) // 2:
-                continue
-            stand_ins = np.full(count, best + math.log(tail * total / count), row.dtype)
-            scores = self.function(np.concatenate([row[likely], stand_ins]))
-            if scores[len(likely) :].max() == -np.inf:
-                result[likely] = scores[: len(likely)]
-                return
-            # A light tail that stays says only that the filter wanted more tokens, as top-k may.
-            self.too_heavy = max(tail, 0.02)
-        result[:] = self.function(row)
 
 
 def among_the_possible(choose: Choose, probs: Array, sequences: Sequence[int]) -> Sequence[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from minidecode.decoders.hypothesis import Record
 from minidecode.decoders.sampling import Choose
@@ -9,7 +10,7 @@ from minidecode.filters import Filter
 from minidecode.models.cache import KVCache
 from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
-from minidecode.step import Step, Tokens
+from minidecode.step import Array, Step, Tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,12 @@ class Engine:
         """How many samples to draw side by side."""
         return 1
 
-    def quick_filter(self, function: Filter, cuts_the_tail: bool) -> Filter:
-        """A built-in filter, or another function that gives the same result."""
+    def quick_filter(self, function: Callable[[Array, Any], Array], value: Any) -> Filter:
+        """A built-in filter with its setting, or another function that gives the same result."""
+        return lambda logits: function(logits, value)
+
+    def quick_penalty(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        """A penalty, or another function that gives the same result for one row."""
         return function
 
     def quick_choose(self, choose: Choose) -> Choose:

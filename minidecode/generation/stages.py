@@ -32,10 +32,8 @@ def builtin_filters(settings: Settings, engine: Engine | None = None) -> dict[st
     """The filters that are on. A temperature of 0 is not among them, since it picks the token."""
 
     def bind(method: FilterMethod) -> filters.Filter:
-        def function(logits: Array) -> Array:
-            return method.function(logits, settings[method.setting.name])
-
-        return engine.quick_filter(function, method.cuts_the_tail) if engine else function
+        function, value = method.function, settings[method.setting.name]
+        return engine.quick_filter(function, value) if engine else lambda x: function(x, value)
 
     named = {method.setting.name: bind(method) for method in turned_on(settings, FilterMethod)}
     if settings["temperature"] == 0:
@@ -49,7 +47,7 @@ class Stages:
     def __init__(
         self, request: Request, engine: Engine | None, history: Callable[[Tokens], Tokens]
     ) -> None:
-        self.request, self.history = request, history
+        self.request, self.engine, self.history = request, engine, history
         self.filters = builtin_filters(request, engine)
         self.picks = request.samples and request["temperature"] == 0
         self.penalties: list[Stage] = [
@@ -112,10 +110,11 @@ class Stages:
         value = self.request[method.setting.name]
         if method.tokens is None:
             return method.function(scores, value)
+        function = self.engine.quick_penalty(method.function) if self.engine else method.function
         rows = []
         for row, h in zip(scores, hypotheses):
             before = () if method.tokens == "output" else self.history(h.prompt)
-            rows.append(method.function(row, before + h.tokens, value))
+            rows.append(function(row, before + h.tokens, value))
         return np.stack(rows)
 
 
