@@ -5,7 +5,9 @@ a few rows' arithmetic. The routes here avoid the copy, or make it cheaper. They
 only with OpenBLAS, so any other BLAS gets the plain product.
 """
 
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +25,21 @@ BAND = 2048  # outputs, few enough that their results stay in the cache
 MOST_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
 
+Product = Callable[[Array], Array]  # x -> x @ weight.T, for one matrix of weights
+
+
+@dataclass(frozen=True)
 class FastLinear(Linear):
+    """It finds the route for each number of rows once: a small pass has no time to spare."""
+
+    routes: dict[Any, Product] = field(default_factory=dict, init=False, repr=False, compare=False)
+
     def __call__(self, x: Array) -> Array:
-        y = project(x, self.weight)
-        return y if self.bias is None else y + self.bias
+        if len(x) > MOST_ROWS or x.ndim != 2 or x.dtype != np.float32:
+            return super().__call__(x)
+        if (product := self.routes.get(len(x))) is None:
+            product = self.routes[len(x)] = route(self.weight, len(x))
+        return product(x) if self.bias is None else product(x) + self.bias
 
 
 def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
@@ -36,7 +49,7 @@ def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
     if isinstance(part, list):
         return [with_linear_layers(item, kind) for item in part]
     if is_dataclass(part) and not isinstance(part, type):
-        inside = {field.name: getattr(part, field.name) for field in fields(part)}
+        inside = {each.name: getattr(part, each.name) for each in fields(part)}
         return replace(part, **{name: with_linear_layers(v, kind) for name, v in inside.items()})
     return part
 
@@ -52,47 +65,51 @@ def wants_cores(rows: int) -> bool:
     )
 
 
-def project(x: Array, weight: Array) -> Array:
-    rows, blas = len(x), cores.blas()
-    is_usual = x.ndim == 2 and x.dtype == weight.dtype == np.float32 and weight.flags.c_contiguous
-    if not (is_usual and blas.controller and 0 < rows <= MOST_ROWS and weight.size >= SMALL):
-        return x @ weight.T
-    if rows > 1 and wants_cores(rows) and x.size < TINY // 6:
-        return _in_strips(x, weight, min(cores.borrowed(), MOST_THREADS)).T
-    if rows <= 4 and weight.size < THREADED and blas.kernel in AVX2 and x.shape[1] % 2 == 0:
-        return _as_complex(x, weight)
-    if rows == 1:
-        return x @ weight.T
-    if rows <= (4 if weight.size > THREADED else 2):
-        return _in_blocks(x, weight)
-    return _weights_first(x, weight)
+def route(weight: Array, rows: int) -> Product:
+    """The quickest way to multiply by this matrix, for a float32 x with this many rows."""
+    blas, inputs = cores.blas(), weight.shape[1]
+    is_usual = weight.dtype == np.float32 and weight.flags.c_contiguous and weight.size >= SMALL
+    if is_usual and rows and blas.controller:
+        if wants_cores(rows) and rows * inputs < TINY // 6:
+            return partial(_in_strips, weight)
+        if rows <= 4 and weight.size < THREADED and blas.kernel in AVX2 and inputs % 2 == 0:
+            return partial(_as_complex, weight.view(np.complex64))
+        if rows > (4 if weight.size > THREADED else 2):
+            return partial(_weights_first, weight)
+        if rows > 1:
+            return partial(_in_blocks, *_blocks(weight))
+    return weight.T.__rmatmul__
 
 
-def _as_complex(x: Array, weight: Array) -> Array:
+def _as_complex(weight: Array, x: Array) -> Array:
     """A matrix-vector product for each row, of a matrix that BLAS would leave to one core.
 
     One core cannot read memory at its full speed, and BLAS does share a complex product. So read
     each two numbers as one: the real part of (a + bi)(c - di) is ac + bd, their dot product.
     """
     pairs = np.ascontiguousarray(x).view(np.complex64).conj()
-    return (weight.view(np.complex64) @ pairs[:, :, None]).real[:, :, 0]
+    return (pairs[:, None] @ weight.T).real[:, 0]
 
 
-def _in_blocks(x: Array, weight: Array) -> Array:
+def _blocks(weight: Array) -> tuple[Array, Array]:
+    """Blocks just large enough for BLAS to share each between the cores, and any rows left over."""
+    count = max(1, len(weight) // (THREADED // weight.shape[1] + 1))
+    whole = len(weight) // count * count
+    return weight[:whole].reshape(count, 1, -1, weight.shape[1]), weight[whole:]
+
+
+def _in_blocks(blocks: Array, rest: Array, x: Array) -> Array:
     """One matrix-vector product, which needs no copy, for each row of x and block of the weights.
 
     The first row brings a block of about 2 MB into the processor's cache, and the other rows find
-    it there. A block is just large enough for BLAS to share it between the cores.
+    it there.
     """
-    count = max(1, len(weight) // (THREADED // weight.shape[1] + 1))
-    whole = len(weight) // count * count
-    blocks = weight[:whole].reshape(count, 1, -1, weight.shape[1])
     products = blocks @ np.ascontiguousarray(x)[:, :, None]  # (blocks, rows of x, outputs, 1)
     result = products.swapaxes(0, 1).reshape(len(x), -1)
-    return np.hstack([result, x @ weight[whole:].T]) if whole < len(weight) else result
+    return np.hstack([result, x @ rest.T]) if len(rest) else result
 
 
-def _weights_first(x: Array, weight: Array) -> Array:
+def _weights_first(weight: Array, x: Array) -> Array:
     """(weight @ x.T).T, because OpenBLAS copies the weights faster when they come first.
 
     It takes 8 rows of x at a time, and any left over cost more than 8, so x is padded.
@@ -108,8 +125,8 @@ def _weights_first(x: Array, weight: Array) -> Array:
     return result
 
 
-def _in_strips(x: Array, weight: Array, threads: int) -> Array:
-    """weight @ x.T by the tiny kernel, on a few rows of the weights at a time.
+def _in_strips(weight: Array, x: Array) -> Array:
+    """(weight @ x.T).T by the tiny kernel, on a few rows of the weights at a time.
 
     A strip takes one row from each quarter (or sixth) of the matrix. Memory is then read as a few
     long runs, which the processor fetches ahead, so four beams cost little more than one.
@@ -124,7 +141,8 @@ def _in_strips(x: Array, weight: Array, threads: int) -> Array:
     strips, out = (
         a[:whole].reshape(height, -1, a.shape[1]).transpose(1, 0, 2) for a in (weight, result)
     )
-    threads = threads if len(x) > 4 else 1  # for so few, one core keeps up with the memory
+    # For 4 rows or fewer, one core keeps up with the memory.
+    threads = min(cores.borrowed(), MOST_THREADS) if len(x) > 4 else 1
 
     def multiply(number: int) -> None:
         share = cores.part(len(strips), number, threads)
@@ -133,7 +151,7 @@ def _in_strips(x: Array, weight: Array, threads: int) -> Array:
     cores.in_parallel(multiply, threads)
     if whole < len(weight):
         result[whole:] = weight[whole:] @ columns
-    return result[:, : len(x)]
+    return result[:, : len(x)].T
 
 
 def in_row_order(x: Array) -> Array:

@@ -18,7 +18,7 @@ def test_every_route_is_the_same_product(rows, kernel, threads, shape, monkeypat
     x = rng.standard_normal((shape[1], rows), np.float32).T  # as an earlier layer may leave it
     weight = rng.standard_normal(shape, np.float32)
     with threadpool_limits(threads), cores.borrow():
-        result = products.in_row_order(products.project(x, weight))
+        result = products.in_row_order(products.FastLinear(weight)(x))
     assert result.dtype == np.float32 and result.flags.c_contiguous
     np.testing.assert_allclose(result, x.astype(float) @ weight.T, atol=1e-3)
 
@@ -29,7 +29,7 @@ def test_an_unknown_blas_gets_the_plain_product(rows, monkeypatch):
     rng = np.random.default_rng(rows)
     x, weight = (rng.standard_normal((n, 200), np.float32) for n in (rows, 1001))
     with cores.borrow() as threads:
-        result = products.project(x, weight)
+        result = products.FastLinear(weight)(x)
     assert threads == 1 and result.flags.c_contiguous
     np.testing.assert_array_equal(result, x @ weight.T)
 
