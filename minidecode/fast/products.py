@@ -114,8 +114,10 @@ def _weights_first(weight: Array, x: Array) -> Array:
 
     It takes 8 rows of x at a time, and any left over cost more than 8, so x is padded.
     """
-    padded = np.zeros((-(-len(x) // 8) * 8, x.shape[1]), x.dtype)
-    padded[: len(x)] = x
+    padded = x
+    if len(x) % 8:
+        padded = np.zeros_like(x, shape=(len(x) + -len(x) % 8, x.shape[1]))
+        padded[: len(x)] = x
     if len(weight) <= 4 * BAND:
         return (weight @ padded.T).T[: len(x)]
     # The logits are turned back into rows band by band, while each is still in the cache.

@@ -59,9 +59,7 @@ class Storage:
             rows = np.concatenate([pieces[number], pieces[-1 - number]])
             try:
                 parts = tiles(visible[rows], self.group)
-                with np.errstate():  # this also puts the buffer's size back
-                    np.setbufsize(512)  # NumPy copies any row that is shorter than its buffer
-                    self.fill(tokens[rows], positions[rows], slots[rows], parts, barrier)
+                self.fill(tokens[rows], positions[rows], slots[rows], parts, barrier)
             except BrokenBarrierError:  # the thread that broke it has the real error
                 pass
             except BaseException:
@@ -87,7 +85,9 @@ class Storage:
                 return parts[0].attend(q, memory)
             return np.concatenate([tile.attend(q, memory) for tile in parts], axis=1)
 
-        self.hidden[slots] = self.network.forward(tokens, positions, attend)
+        with np.errstate():  # this also puts the buffer's size back
+            np.setbufsize(512)  # NumPy copies the rows of an operand if several fit in its buffer
+            self.hidden[slots] = self.network.forward(tokens, positions, attend)
 
 
 def _as_slice(slots: Array) -> Array | slice:
