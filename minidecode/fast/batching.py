@@ -7,6 +7,8 @@ step's cost, and this way they are read once for everyone.
 
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from minidecode.decoders.hypothesis import Record
 from minidecode.fast.outputs import remembering
 from minidecode.generation.engine import Job
@@ -28,6 +30,7 @@ def together(
     wanted = {number: [prompt] for number, prompt in enumerate(prompts)}
     while running:
         rows.clear()
+        logits = np.empty(0)  # let go of the last round's before making more
         if sum(map(bool, wanted.values())) > 1:
             batch = dict.fromkeys(prefix for prefixes in wanted.values() for prefix in prefixes)
             rows.update(zip(batch, range(len(batch))))

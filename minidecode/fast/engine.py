@@ -40,19 +40,23 @@ class FastEngine(Engine):
         return TrieCache(Storage(self.network))
 
     def run(self, step: Step, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record]]:
-        for wave in waves(jobs, self.rows_at_once):
+        # Beams and samples make more copies of their logits, so fewer of them fit in the memory.
+        most = 256 if all(job.rows == 1 for job in jobs) else 128
+        for wave in waves(jobs, partial(self.rows_at_once, most=most)):
+            if isinstance(step, TrieCache) and self.device == "cpu":
+                step.slots.enough = sum(len(job.prompt) + job.rows * job.length for job in wave)
             decoders, prompts = [job.decoder for job in wave], [job.prompt for job in wave]
             for number, record in together(step, decoders, prompts):
                 yield wave[number], record
 
-    def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
+    def rows_at_once(self, prompt_length: int, new_tokens: int, most: int = 128) -> int:
         """More would cost memory and gain little."""
         network = self.network
         if isinstance(network, RNN):
             return 512
         slot_bytes = 8 * network.depth * network.kv_heads * network.head_dim
         # A GPU attends without tiles, so there the time grows with rows * tokens.
-        rows, tokens = (256, 2**13) if self.device == "cuda" else (128, 2**30 // slot_bytes)
+        rows, tokens = (256, 2**13) if self.device == "cuda" else (most, 2**30 // slot_bytes)
         return max(1, min(rows, tokens // (prompt_length + new_tokens)))
 
     def quick_filter(self, function: Callable[[Array, Any], Array], value: Any) -> Filter:

@@ -16,6 +16,7 @@ class Slots:
         self.storage, self.call, self.longest = storage, 0, 0
         self.last_used = np.zeros(storage.size, dtype=int)  # a call's number; 0 means free
         self.free: list[int] = []
+        self.enough = 0  # the most slots that the work in hand can need, if that is known
 
     def begin_call(self, longest: int) -> None:
         """`longest` is the length of its longest prefix."""
@@ -41,6 +42,11 @@ class Slots:
                 del trie[edge]
             self.last_used[stale] = 0
         else:
-            longest = min(self.longest, self.storage.network.context)
-            self.storage.resize(max(2 * self.storage.size, longest + 64))
+            self.storage.resize(self._larger_size())
             self.last_used = np.pad(self.last_used, (0, self.storage.size - len(stale)))
+
+    def _larger_size(self) -> int:
+        """Twice as large, unless it can be seen that a little more or less will be the last."""
+        size, longest = self.storage.size, min(self.longest, self.storage.network.context)
+        is_near = 1.2 * size < self.enough <= 3 * size
+        return max(self.enough if is_near else 2 * size, longest + 64)

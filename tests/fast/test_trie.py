@@ -68,6 +68,13 @@ def test_no_token_is_computed_twice(tiny, settings):
     )
 
 
+def test_the_storage_stops_at_what_a_batch_can_need(tiny):
+    prompts = [(first, 1, 2, 3, 4) for first in range(30)]
+    run = tiny.start(prompts, max_new_tokens=5, min_new_tokens=5)
+    run.completions()
+    assert (run.step.computed, run.step.storage.size) == (30 * 9, 30 * 10)
+
+
 def test_old_nodes_make_way_and_recent_ones_stay(tiny, monkeypatch):
     monkeypatch.setattr(eviction, "BUDGET", 0)
     step, favourite = tiny.step(), (9, 9, 9)

@@ -107,7 +107,7 @@ def test_results_come_in_prompt_order_whatever_the_batching(tiny, monkeypatch):
     seven = draw(7)
     assert len(set(seven)) == 14
     assert draw(2) == seven[:2] + seven[7:9]
-    monkeypatch.setattr(tiny.engine, "rows_at_once", lambda *_: 3)
+    monkeypatch.setattr(tiny.engine, "rows_at_once", lambda *_, **__: 3)
     assert draw(7) == seven
 
 
