@@ -6,9 +6,12 @@ every step of a long output would fill the memory.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.step import Tokens
+
+SHORT = 40  # steps; until then, following the backpointers costs less than remembering
 
 
 class LiveHypothesis(Hypothesis):
@@ -19,6 +22,7 @@ class LiveHypothesis(Hypothesis):
 
 def remembering(records: Iterator[Record]) -> Iterator[Record]:
     """The same records. A decoder makes its own hypotheses, so each has its class changed here."""
+    yield from islice(records, SHORT)
     before: list[Hypothesis] = []
     for record in records:
         live = [each for each in record.live if type(each) in (Hypothesis, LiveHypothesis)]
