@@ -8,7 +8,7 @@ import numpy as np
 
 from minidecode.decoders.hypothesis import Record
 from minidecode.decoders.sampling import Choose
-from minidecode.fast import cuda, penalties, shortlist
+from minidecode.fast import cuda, penalties, scoring, shortlist
 from minidecode.fast.batching import together, waves
 from minidecode.fast.products import FastLinear, with_linear_layers
 from minidecode.fast.rnn import Memo
@@ -18,7 +18,7 @@ from minidecode.filters import Filter
 from minidecode.generation.engine import Engine, Job
 from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
-from minidecode.step import Array, Step
+from minidecode.step import Array, Step, Tokens
 
 
 class FastEngine(Engine):
@@ -48,6 +48,11 @@ class FastEngine(Engine):
             decoders, prompts = [job.decoder for job in wave], [job.prompt for job in wave]
             for number, record in together(step, decoders, prompts):
                 yield wave[number], record
+
+    def token_logprobs(self, step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
+        if isinstance(step, TrieCache) and self.device == "cpu" and len(tokens) > scoring.SHORT:
+            return scoring.token_logprobs(step, prompt, tokens)
+        return super().token_logprobs(step, prompt, tokens)
 
     def rows_at_once(self, prompt_length: int, new_tokens: int, most: int = 128) -> int:
         """More would cost memory and gain little."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from minidecode.decoders import scoring
 from minidecode.decoders.hypothesis import Record
 from minidecode.decoders.sampling import Choose
 from minidecode.filters import Filter
@@ -40,6 +41,9 @@ class Engine:
     def run(self, step: Step, jobs: Sequence[Job]) -> Iterator[tuple[Job, Record]]:
         """Every record of every job, one job after another."""
         return ((job, record) for job in jobs for record in job.decoder(step))
+
+    def token_logprobs(self, step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
+        return scoring.token_logprobs(step, prompt, tokens)
 
     def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
         """How many samples to draw side by side."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.decoders.scoring import token_logprobs, windows
+from minidecode.decoders.scoring import windows
 from minidecode.generation.engine import Engine
 from minidecode.generation.healing import heal
 from minidecode.loading.codec import Codec, Prompt
 from minidecode.settings import Number, Setting
 from minidecode.step import Tokens
 
-BATCH = 512  # prefixes in one call of the step: the logits of a whole long text take gigabytes
+BATCH = 1024  # tokens at once: the logits of a whole long text take gigabytes
 MOST_TOKENS = 1_000_000
 
 
@@ -54,7 +54,7 @@ def score(
     for start, first, end in spans:
         step = engine.step()
         for i in range(first, end, BATCH):
-            logprobs += token_logprobs(step, whole[start:i], whole[i : min(i + BATCH, end)])
+            logprobs += engine.token_logprobs(step, whole[start:i], whole[i : min(i + BATCH, end)])
             if progress:
                 progress(len(logprobs), len(tokens))
     with np.errstate(over="ignore"):
