@@ -41,6 +41,10 @@ class FastLinear(Linear):
             product = self.routes[len(x)] = route(self.weight, len(x))
         return product(x) if self.bias is None else product(x) + self.bias
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts without routes, since they would not follow a change to its weights."""
+        return type(self), (self.weight, self.bias)
+
 
 def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
     """A copy of a network, or of a part of one, whose linear layers are of another kind."""

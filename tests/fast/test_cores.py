@@ -17,9 +17,9 @@ PREFIX = tuple(np.random.default_rng(0).integers(258, size=700).tolist())
 @pytest.fixture(autouse=True)
 def three_threads():
     with threadpool_limits(3):
-        before = threadpool_info()
+        before = threadpool_info(), np.getbufsize()
         yield
-        assert threadpool_info() == before
+        assert (threadpool_info(), np.getbufsize()) == before
 
 
 def test_a_pass_split_between_threads_gives_the_same_logits(tiny):

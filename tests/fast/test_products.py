@@ -1,5 +1,7 @@
 """Every route to a product gives the same product, on any BLAS and any number of cores."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -42,3 +44,14 @@ def test_any_input_that_a_plain_layer_takes(shape, dtype, order):
     x = rng.standard_normal(shape, dtype)
     weight = np.asarray(rng.standard_normal((2000, 90), np.float32), order=order)
     np.testing.assert_allclose(products.FastLinear(weight)(x), x @ weight.T, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 8])
+@pytest.mark.parametrize("outputs", [10, 1000, 5000])
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_layer_follows_a_change_to_its_weights(rows, outputs, copied):
+    x, layer = np.ones((rows, 200), np.float32), products.FastLinear(np.ones((outputs, 200), "f"))
+    assert (layer(x) == 200).all()
+    layer = deepcopy(layer) if copied else layer
+    layer.weight[:] = 2
+    assert (layer(x) == 400).all()
