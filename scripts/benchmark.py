@@ -233,6 +233,25 @@ def other_features(name, model, peers, seconds):
     print(f"\nA process that reads an 8,000-token prompt peaks at {peak} MiB.")
 
 
+def cost_by_length(model):
+    """All that a token costs besides the network, which is replaced by ready-made logits."""
+    logits = np.random.default_rng(0).normal(0, 4, (64, model.network.vocab_size)).astype("f")
+    penalties = {"repetition_penalty": 1.2, "frequency_penalty": 0.1, "no_repeat_ngram_size": 3}
+    for name, settings in [
+        ("Streaming", {}),
+        ("With a stop string", {"stop": ["never written"]}),
+        ("With three penalties", penalties),
+    ]:
+        run = model.start(PROMPT, 2010, min_new_tokens=2010, do_sample=True, seed=0, **settings)
+        run.step.storage.fill = lambda *arguments: None
+        run.step.storage.logits = lambda slots: logits[[slot % 64 for slot in slots]]
+        times = []
+        run.watchers.append(lambda record, times=times: times.append(time.perf_counter()))
+        list(run.stream())
+        early, late = (1000 * np.median(np.diff(times[n - 10 : n + 10])) for n in (20, 2000))
+        print(f"{name}: {early:.2f} ms for the 20th token, and {late:.2f} ms for the 2,000th.")
+
+
 def speculation(model, seconds):
     """Each against plain greedy decoding, which gives the same text."""
     passage = (
@@ -322,6 +341,8 @@ def main(scratch):
         row("Greedy, against the compiled static cache", race([ours, compiled], args.seconds))
     if suite == "large" and wanted("other features"):
         other_features(name, model, peers, args.seconds)
+    if suite == "large" and wanted("by length") and args.device == "cpu" and model.context > 2020:
+        cost_by_length(model)
     if suite == "main" and wanted("whole process") and not args.random_weights:
         whole_process(name, args.seconds)
     if suite == "main" and wanted("bare products") and args.device == "cpu":
