@@ -30,15 +30,17 @@ Stage = tuple[str, Adjust]
 
 def builtin_filters(settings: Settings, engine: Engine | None = None) -> dict[str, filters.Filter]:
     """The filters that are on. A temperature of 0 is not among them, since it picks the token."""
-
-    def bind(method: FilterMethod) -> filters.Filter:
-        function, value = method.function, settings[method.setting.name]
-        return engine.quick_filter(function, value) if engine else lambda x: function(x, value)
-
-    named = {method.setting.name: bind(method) for method in turned_on(settings, FilterMethod)}
+    named = {
+        method.setting.name: _bound(method.function, settings[method.setting.name], engine)
+        for method in turned_on(settings, FilterMethod)
+    }
     if settings["temperature"] == 0:
         del named["temperature"]
     return named
+
+
+def _bound(function: Callable[..., Array], value: object, engine: Engine | None) -> filters.Filter:
+    return engine.quick_filter(function, value) if engine else lambda x: function(x, value)
 
 
 class Stages:
@@ -99,7 +101,7 @@ class Stages:
     def _filters(self, builtin: list[Stage], chance: Chance) -> list[Stage]:
         own = [(name_of(each), one_filter(each, chance)) for each in self.request["filters"]]
         # A temperature of 0 leaves one token, so any filter after it would have nothing to do.
-        pick = [("temperature 0", _of_logits(partial(filters.top_k, k=1)))] * self.picks
+        pick = [("temperature 0", _of_logits(_bound(filters.top_k, 1, self.engine)))] * self.picks
         if self.request["decoder"]:  # it may be a search
             return [(name, renormalised(adjust)) for name, adjust in builtin + own + pick]
         return builtin + own + pick
