@@ -48,6 +48,7 @@ def waves(jobs: Sequence[Job], rows_at_once: Callable[[int, int], int]) -> Itera
     wave: list[Job] = []
     fullness = 0.0
     for job in jobs:
+        # The rows share one prompt, so each is charged a part of it.
         share = job.rows / rows_at_once(len(job.prompt) // job.rows, job.length)
         if wave and (fullness + share > 1.001 or not job.batches):
             yield wave

@@ -46,7 +46,7 @@ class Slots:
             self.last_used = np.pad(self.last_used, (0, self.storage.size - len(stale)))
 
     def _larger_size(self) -> int:
-        """Twice as large, unless it can be seen that a little more or less will be the last."""
+        """Double it, or go straight to `enough` if that is near. Always fit the longest prefix."""
         size, longest = self.storage.size, min(self.longest, self.storage.network.context)
         is_near = 1.2 * size < self.enough <= 3 * size
         return max(self.enough if is_near else 2 * size, longest + 64)

@@ -1,37 +1,39 @@
-"""Keep the 2,000th token as cheap as the 20th, by not going over the whole output again and again.
+"""Spare a long output the walk along all of its backpointers, several times in every step.
 
-A hypothesis finds its tokens by following its backpointers, and each step asks for them several
-times. So while one is live, it remembers them. It forgets them afterwards, because a tuple for
-every step of a long output would fill the memory.
+While a hypothesis is live, its tokens are remembered. They are forgotten afterwards, because a
+tuple for every step of a long output would fill the memory.
 """
 
 from collections.abc import Iterator
 from itertools import islice
+from weakref import WeakKeyDictionary
 
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.step import Tokens
 
 SHORT = 40  # steps; until then, following the backpointers costs less than remembering
+_remembered: WeakKeyDictionary[Hypothesis, Tokens] = WeakKeyDictionary()
 
 
 class LiveHypothesis(Hypothesis):
     @property
     def tokens(self) -> Tokens:
-        return vars(self).get("remembered") or super().tokens
+        # Not `super()`, which fails if another thread has just changed the class back.
+        return _remembered.get(self) or vars(Hypothesis)["tokens"].fget(self)
 
 
 def remembering(records: Iterator[Record]) -> Iterator[Record]:
     """The same records. A decoder makes its own hypotheses, so each has its class changed here."""
-    yield from islice(records, SHORT)
+    yield from islice(records, SHORT)  # these pass untouched
     before: list[Hypothesis] = []
     for record in records:
         live = [each for each in record.live if type(each) in (Hypothesis, LiveHypothesis)]
         outputs = [(*each.parent.tokens, each.token) if each.parent else () for each in live]
         for each in before:
-            vars(each).pop("remembered", None)
-            object.__setattr__(each, "__class__", Hypothesis)
+            _remembered.pop(each, None)
+            object.__setattr__(each, "__class__", Hypothesis)  # it is frozen, so `=` would refuse
         for each, output in zip(live, outputs):
-            vars(each)["remembered"] = output
+            _remembered[each] = output
             object.__setattr__(each, "__class__", LiveHypothesis)
         before = live
         yield record

@@ -5,6 +5,7 @@ a few rows' arithmetic. The routes here avoid the copy, or make it cheaper. They
 only with OpenBLAS, so any other BLAS gets the plain product.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
@@ -21,9 +22,8 @@ SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
 THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
 MOST_ROWS = 96  # with more, the copy is a small part of the work
-BAND = 2048  # outputs, few enough that their results stay in the cache
+BAND = 2048  # outputs, few enough that their results stay in the processor's cache
 MOST_THREADS = 4  # strips wait on memory, so more would only take longer to wake
-
 
 Product = Callable[[Array], Array]  # x -> x @ weight.T, for one matrix of weights
 
@@ -32,7 +32,7 @@ Product = Callable[[Array], Array]  # x -> x @ weight.T, for one matrix of weigh
 class FastLinear(Linear):
     """It finds the route for each number of rows once: a small pass has no time to spare."""
 
-    routes: dict[Any, Product] = field(default_factory=dict, init=False, repr=False, compare=False)
+    routes: dict[int, Product] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, x: Array) -> Array:
         if len(x) > MOST_ROWS or x.ndim != 2 or x.dtype != np.float32:
@@ -82,7 +82,7 @@ def route(weight: Array, rows: int) -> Product:
             return partial(_weights_first, weight)
         if rows > 1:
             return partial(_in_blocks, *_blocks(weight))
-    return weight.T.__rmatmul__
+    return lambda x: x @ weight.T
 
 
 def _as_complex(weight: Array, x: Array) -> Array:
@@ -116,15 +116,15 @@ def _in_blocks(blocks: Array, rest: Array, x: Array) -> Array:
 def _weights_first(weight: Array, x: Array) -> Array:
     """(weight @ x.T).T, because OpenBLAS copies the weights faster when they come first.
 
-    It takes 8 rows of x at a time, and any left over cost more than 8, so x is padded.
+    It takes 8 rows of x at a time, and is slower on a last group of fewer, so pad x with zeros.
     """
     padded = x
     if len(x) % 8:
-        padded = np.zeros_like(x, shape=(len(x) + -len(x) % 8, x.shape[1]))
+        padded = np.zeros_like(x, shape=(_round_up(len(x), 8), x.shape[1]))
         padded[: len(x)] = x
     if len(weight) <= 4 * BAND:
         return (weight @ padded.T).T[: len(x)]
-    # The logits are turned back into rows band by band, while each is still in the cache.
+    # The logits are turned back into rows band by band, while the processor still holds each.
     result = np.empty((len(x), len(weight)), x.dtype)
     for start in range(0, len(weight), BAND):
         result[:, start : start + BAND] = (weight[start : start + BAND] @ padded.T).T[: len(x)]
@@ -137,10 +137,10 @@ def _in_strips(weight: Array, x: Array) -> Array:
     A strip takes one row from each quarter (or sixth) of the matrix. Memory is then read as a few
     long runs, which the processor fetches ahead, so four beams cost little more than one.
     """
-    if len(x) <= 6:  # the kernel fills its registers along the dot products
+    if len(x) <= 6:  # the kernel is quickest with x as it is
         height, columns = 4, np.ascontiguousarray(x).T
-    else:  # or across the columns, 16 at a time
-        height, columns = 6, np.zeros((x.shape[1], -(-len(x) // 16) * 16), x.dtype)
+    else:  # or with x.T padded to a multiple of 16 columns
+        height, columns = 6, np.zeros((x.shape[1], _round_up(len(x), 16)), x.dtype)
         columns[:, : len(x)] = x.T
     result = np.empty((len(weight), columns.shape[1]), x.dtype)
     whole = len(weight) // height * height
@@ -160,8 +160,12 @@ def _in_strips(weight: Array, x: Array) -> Array:
     return result[:, : len(x)].T
 
 
+def _round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple
+
+
 def in_row_order(x: Array) -> Array:
-    """x, with each row in one piece, as the filters like it. Band by band, it stays in cache."""
+    """x, with each row in one piece, as the filters like it. It is faster band by band."""
     if x.flags.c_contiguous:
         return x
     rows = np.empty_like(x, order="C")

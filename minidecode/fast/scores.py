@@ -1,12 +1,12 @@
 """Stand-ins with which `attention`, as it is written, makes fewer passes over its scores.
 
-In a long prompt there are far more scores than queries or results, so the stand-ins divide those:
+A long prompt has far more scores than queries or results, so divide the queries and the results:
 
     q @ k.mT / sqrt(d)        is worked out as        (q / sqrt(d)) @ k.mT
     (weights / sum) @ v                               (weights @ v) / sum
 
-The steps between overwrite one array. Anything else that is asked of a stand-in raises a TypeError
-or an AttributeError, so a formula that has been edited never gets a wrong number from one.
+The steps between overwrite one array. If the formula has been edited to do anything else, a
+stand-in raises a TypeError or an AttributeError, and tiles.py tries again with real arrays.
 """
 
 from dataclasses import dataclass
@@ -19,11 +19,13 @@ from minidecode.step import Array
 
 
 class StandIn:
-    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+    def refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("a stand-in is not an array")
 
+    __array__ = __eq__ = __ne__ = __bool__ = refuse  # Python or NumPy would make up an answer
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class LastColumns(StandIn):
     """Stands in for a mask that is 0 except in its last columns, as a long prompt's is."""
 
@@ -33,7 +35,7 @@ class LastColumns(StandIn):
         return np.pad(self.columns, [(0, 0), (width - self.columns.shape[1], 0)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Queries(StandIn):
     q: Array
 
@@ -45,7 +47,7 @@ class Queries(StandIn):
         return Product(self.q, keys)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Product(StandIn):
     """Stands in for left @ right, which is put off until the mask is added."""
 
@@ -62,7 +64,7 @@ class Product(StandIn):
 
 
 class Scores(StandIn, NDArrayOperatorsMixin):
-    """Arithmetic takes the array away and overwrites it, so a second use is an AttributeError."""
+    """Subtraction and exp overwrite the array, so each `Scores` can be used only once."""
 
     def __init__(self, array: Array) -> None:
         self.array = array
@@ -76,6 +78,7 @@ class Scores(StandIn, NDArrayOperatorsMixin):
         return self.array @ np.ones((self.array.shape[-1], 1), self.array.dtype)  # BLAS adds faster
 
     def __array_ufunc__(self, ufunc: Any, method: str, first: Any, *others: Any) -> Any:
+        """NumPy calls this for `scores - x`, `np.exp(scores)` and `scores / x`."""
         array = self.array
         del self.array
         if first is self and method == "__call__":
@@ -86,7 +89,7 @@ class Scores(StandIn, NDArrayOperatorsMixin):
         return NotImplemented
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quotient(StandIn):
     """Stands in for weights / sums, which is put off until the values have been mixed."""
 

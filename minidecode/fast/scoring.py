@@ -4,6 +4,8 @@ Every prefix of a text lies on one path of the trie. So run the whole text, and 
 vectors along that path.
 """
 
+from functools import partial
+
 from minidecode.fast import cores
 from minidecode.fast.trie import TrieCache
 from minidecode.step import Tokens, logprobs_of
@@ -19,7 +21,7 @@ def token_logprobs(step: TrieCache, prompt: Tokens, tokens: Tokens) -> list[floa
     hidden = step.storage.hidden[step.last_paths[text][-len(tokens) :]]
     logprobs = [0.0] * len(tokens)
 
-    def score_share(number: int) -> None:
+    def score_share(threads: int, number: int) -> None:
         share = range(len(tokens))[cores.part(len(tokens), number, threads)]
         for start in range(0, len(share), ROWS):
             places = share[start : start + ROWS]
@@ -27,5 +29,5 @@ def token_logprobs(step: TrieCache, prompt: Tokens, tokens: Tokens) -> list[floa
                 [logprobs[place]] = logprobs_of(row[None], [tokens[place]])
 
     with cores.borrow() as threads:
-        cores.in_parallel(score_share, threads)
+        cores.in_parallel(partial(score_share, threads), threads)
     return logprobs

@@ -86,7 +86,7 @@ class Storage:
             return np.concatenate([tile.attend(q, memory) for tile in parts], axis=1)
 
         with np.errstate():  # this also puts the buffer's size back
-            np.setbufsize(512)  # NumPy copies the rows of an operand if several fit in its buffer
+            np.setbufsize(512)  # a small buffer stops NumPy from copying rows before it uses them
             self.hidden[slots] = self.network.forward(tokens, positions, attend)
 
 

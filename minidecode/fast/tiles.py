@@ -21,10 +21,11 @@ PER_SLOT = 3  # reading a slot's keys and values
 PER_GATHERED_SLOT = 5  # copying them first, when the slots are scattered
 PER_LONE_ROW = 25  # the products of a row that has slots of its own
 
-LARGE = 2**13  # the scores for one head of keys, from which the stand-ins of scores.py pay
-MOST_SCORES = 2**20  # at once
-MOST_QUERIES = 256  # for one head of keys: enough for BLAS, and more would only fill the cache
-MOST_GATHERED = 2048  # slots; a larger copy would not stay in the cache
+LARGE = 2**13  # with this many scores for one head of keys, use the stand-ins of scores.py
+MOST_QUERIES = 256  # for one head of keys: BLAS is no faster with more
+# More than these at once would not stay in the processor's cache.
+MOST_SCORES = 2**20
+MOST_GATHERED = 2048  # slots
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Tile:
 
 
 class OneRow(Tile):
-    """Unstacked, its products are matrix by vector, for which BLAS does not copy the keys."""
+    """Its heads are not stacked: for a matrix times a vector, BLAS does not copy the keys."""
 
     def mix(self, q: Array, k: Array, v: Array) -> Array:
         return grouped_query_attention(q, k, v, self.mask)
@@ -88,7 +89,10 @@ class Cover(NamedTuple):
 
 
 def tiles(visible: Array, group: int) -> list[Tile]:
-    """Cover the (N, S) marks with tiles, in the order of the rows. `group` is H / G."""
+    """Cover the marks with tiles, in the order of the rows.
+
+    A mark, visible[i, j], is True if row i may see slot j. `group` is H / G.
+    """
     counts = np.count_nonzero(visible, axis=1)
     return [make() for make in _cheapest(visible, counts, slice(0, len(visible)), group).tiles]
 
@@ -124,8 +128,9 @@ def _shared(visible: Array, rows: slice, slots: slice | Array, group: int) -> Ti
         return OneRow(rows, slots, as_mask(marks))
     if marks.size * group < LARGE:
         return Tile(rows, slots, np.tile(as_mask(marks), (group, 1)))
-    open_to_all = np.append(marks.all(axis=0), False).argmin()
-    return LargeTile(rows, slots, LastColumns(np.tile(as_mask(marks[:, open_to_all:]), (group, 1))))
+    first_hidden = np.append(marks.all(axis=0), False).argmin()  # hidden from at least one row
+    last_columns = np.tile(as_mask(marks[:, first_hidden:]), (group, 1))
+    return LargeTile(rows, slots, LastColumns(last_columns))
 
 
 def _lone_rows(visible: Array, rows: slice) -> Tile:

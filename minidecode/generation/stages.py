@@ -1,7 +1,6 @@
 """The adjustments that some settings ask for, by name and in the order that they apply."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -53,7 +52,7 @@ class Stages:
         self.filters = builtin_filters(request, engine)
         self.picks = request.samples and request["temperature"] == 0
         self.penalties: list[Stage] = [
-            (method.setting.name, partial(self._penalise, method))
+            (method.setting.name, self._penalty(method))
             for method in turned_on(request, PenaltyMethod)
         ]
         if decoder_of(request).samples is False and "repetition_penalty" in request.changed:
@@ -106,18 +105,20 @@ class Stages:
             return [(name, renormalised(adjust)) for name, adjust in builtin + own + pick]
         return builtin + own + pick
 
-    def _penalise(
-        self, method: PenaltyMethod, scores: Array, hypotheses: Sequence[Hypothesis]
-    ) -> Array:
+    def _penalty(self, method: PenaltyMethod) -> Adjust:
         value = self.request[method.setting.name]
-        if method.tokens is None:
-            return method.function(scores, value)
         function = self.engine.quick_penalty(method.function) if self.engine else method.function
-        rows = []
-        for row, h in zip(scores, hypotheses):
-            before = () if method.tokens == "output" else self.history(h.prompt)
-            rows.append(function(row, before + h.tokens, value))
-        return np.stack(rows)
+
+        def penalise(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
+            if method.tokens is None:
+                return method.function(scores, value)
+            rows = []
+            for row, h in zip(scores, hypotheses):
+                before = () if method.tokens == "output" else self.history(h.prompt)
+                rows.append(function(row, before + h.tokens, value))
+            return np.stack(rows)
+
+        return penalise
 
 
 def _of_logits(function: filters.Filter) -> Adjust:

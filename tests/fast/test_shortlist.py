@@ -1,5 +1,7 @@
 """A shortlist changes nothing about what a filter keeps."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,36 @@ def test_a_row_that_is_no_distribution_is_refused(cut, value, bad, message):
     logits[0, 7] = bad
     with pytest.raises(ValueError, match=message):
         shortlist.quick_filter(cut, value)(logits)
+
+
+@pytest.mark.parametrize("cut, value", [(filters.top_p, 0.9), (filters.top_k, 40)])
+def test_the_filter_is_given_a_small_part_of_a_row(cut, value):
+    watched = mock.Mock(wraps=cut)
+    logits = np.random.default_rng(0).normal(0, 4, (1, 20_000)).astype(np.float32)
+    with mock.patch.dict(shortlist.SHORTLISTS, {watched: shortlist.SHORTLISTS[cut]}):
+        shortlist.quick_filter(watched, value)(logits)
+    assert watched.call_args.args[0].size < 2000
+
+
+@pytest.mark.parametrize("cut, value", [(filters.top_p, 0.9), (filters.top_k, 40)])
+def test_whole_number_logits(cut, value):
+    logits = np.random.default_rng(0).integers(50, size=(2, 20_000))
+    np.testing.assert_array_equal(shortlist.quick_filter(cut, value)(logits), cut(logits, value))
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        lambda logits, p: filters.top_p(logits, p**2),
+        lambda logits, p: filters.top_p(logits / 2, p),
+        lambda logits, p: np.maximum(filters.top_p(logits, p), filters.top_k(logits, 500)),
+    ],
+)
+def test_a_reader_can_edit_a_filter(edited):
+    logits = np.random.default_rng(0).normal(0, [[3], [8]], (2, 20_000)).astype(np.float32)
+    with mock.patch.dict(shortlist.SHORTLISTS, {edited: shortlist.SHORTLISTS[filters.top_p]}):
+        result = shortlist.quick_filter(edited, 0.9)(logits)
+    np.testing.assert_array_equal(result, edited(logits, 0.9))
 
 
 def test_the_same_tokens_are_drawn():

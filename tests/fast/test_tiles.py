@@ -62,6 +62,10 @@ def plus_one(x):
     return weights / (1 + weights.sum(axis=-1, keepdims=True))
 
 
+def no_scores(q, k):
+    return np.zeros((*q.shape[:-1], k.shape[-2]))
+
+
 EDITS = [
     lambda q, k, v, mask: exp_twice(q @ k.mT / 3 + mask) @ v,
     lambda q, k, v, mask: plus_one(q @ k.mT / 3 + mask) @ v,
@@ -70,6 +74,8 @@ EDITS = [
     lambda q, k, v, mask: softmax((q @ k.mT + mask) / 2) @ v,
     lambda q, k, v, mask: softmax(np.where(mask == 0, q @ k.mT, -np.inf)) @ v,
     lambda q, k, v, mask: softmax(q @ k.mT / 3 + mask) ** 2 @ v,
+    lambda q, k, v, mask: softmax(np.where(mask == 0, no_scores(q, k), -1e9)) @ v,
+    lambda q, k, v, mask: softmax(np.where(mask != 0, -1e9, no_scores(q, k))) @ v,
 ]
 
 
