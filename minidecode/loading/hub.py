@@ -12,7 +12,7 @@ import errno
 import json
 import shlex
 from contextlib import suppress
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 BUNDLED = ("shakespeare", "dialogue", "dialogue-latent")
@@ -29,6 +29,8 @@ class Hub:
         self.failure: Exception | None = None  # why the hub could not be asked
         self.pinned = self._revision_in_note()
         self.revision = self.pinned or self._cached_revision()
+        # Not `cached_property`: in Python 3.11, other threads' loads would wait for this request.
+        self._listing = cache(self._ask_for_listing)
 
     def find(self, file: str) -> Path | None:
         if self.revision:
@@ -36,9 +38,9 @@ class Hub:
                 return path
             if self.pinned or (self.root / ".no_exist" / self.revision / file).is_file():
                 return None
-        if self._listing is None:  # offline, perhaps: make do with what is cached
+        if (listing := self._listing()) is None:  # offline, perhaps: make do with what is cached
             return None
-        revision, files = self._listing
+        revision, files = listing
         if file in files:
             return self._download(file)
         with suppress(OSError):  # a read-only cache costs only a request next time
@@ -65,8 +67,7 @@ class Hub:
             f"These models need no network: {', '.join(BUNDLED)}"
         )
 
-    @cached_property
-    def _listing(self) -> tuple[str, set[str]] | None:
+    def _ask_for_listing(self) -> tuple[str, set[str]] | None:
         """The revision and the names of its files, or None if the hub cannot be asked."""
         from huggingface_hub import model_info
 
