@@ -8,10 +8,10 @@ from functools import partial
 
 from minidecode.fast import cores
 from minidecode.fast.trie import TrieCache
+from minidecode.generation.engine import ROWS_OF_LOGITS
 from minidecode.step import Tokens, logprobs_of
 
 SHORT = 128  # tokens; a shorter text is quick enough as it is
-ROWS = 256  # of logits that a thread holds at once
 
 
 def token_logprobs(step: TrieCache, prompt: Tokens, tokens: Tokens) -> list[float]:
@@ -23,8 +23,9 @@ def token_logprobs(step: TrieCache, prompt: Tokens, tokens: Tokens) -> list[floa
 
     def score_share(threads: int, number: int) -> None:
         share = range(len(tokens))[cores.part(len(tokens), number, threads)]
-        for start in range(0, len(share), ROWS):
-            places = share[start : start + ROWS]
+        at_once = max(1, ROWS_OF_LOGITS // threads)
+        for start in range(0, len(share), at_once):
+            places = share[start : start + at_once]
             for place, row in zip(places, step.network.lm_head(hidden[places])):
                 [logprobs[place]] = logprobs_of(row[None], [tokens[place]])
 

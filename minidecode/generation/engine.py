@@ -13,6 +13,8 @@ from minidecode.models.rnn.network import RNN
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Step, Tokens
 
+ROWS_OF_LOGITS = 512  # at once, when scoring: those of a whole long text take gigabytes
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -43,7 +45,11 @@ class Engine:
         return ((job, record) for job in jobs for record in job.decoder(step))
 
     def token_logprobs(self, step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
-        return scoring.token_logprobs(step, prompt, tokens)
+        logprobs = []
+        for start in range(0, len(tokens), ROWS_OF_LOGITS):
+            piece = tokens[start : start + ROWS_OF_LOGITS]
+            logprobs += scoring.token_logprobs(step, prompt + tokens[:start], piece)
+        return logprobs
 
     def rows_at_once(self, prompt_length: int, new_tokens: int) -> int:
         """How many samples to draw side by side."""

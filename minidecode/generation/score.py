@@ -13,7 +13,7 @@ from minidecode.loading.codec import Codec, Prompt
 from minidecode.settings import Number, Setting
 from minidecode.step import Tokens
 
-BATCH = 1024  # tokens at once: the logits of a whole long text take gigabytes
+BATCH = 1024  # tokens between two reports of progress
 MOST_TOKENS = 1_000_000
 
 

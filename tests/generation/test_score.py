@@ -15,7 +15,7 @@ def test_scoring_in_batches_equals_scoring_each_token(tiny):
     text = "pack my box with five dozen jugs " * 40
     score, tokens = tiny.score(text), (0, *tiny.encode(text))
     assert score.windows == 1
-    for i in (0, 1023, 1024, 1025, len(text) - 1):
+    for i in (0, 511, 512, 513, 1023, 1024, 1025, len(text) - 1):
         expected = logprob(tiny, tokens[: i + 1], tokens[i + 1])
         assert score.token_logprobs[i] == pytest.approx(expected, abs=1e-4)
 
