@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -83,7 +84,10 @@ def _run_child(files: Files, jobs: Sequence[Job]) -> list[Outcome]:
             if not (results / f"{number}.json").exists():
                 stack = (results / "stack").read_text(errors="replace")
                 early = f"it ended Python before grading was done (exit status {status})"
-                outcomes.append(_out_of_time(job, stack) if stack or status is None else early)
+                timed_out = stack or status is None
+                with suppress(FileNotFoundError):
+                    stack += (results / f"{number}.stack").read_text(errors="replace")
+                outcomes.append(_out_of_time(job, stack) if timed_out else early)
                 break
             outcomes.append(_read(results / f"{number}.json", job))
             if (results / f"{number}.last").exists():
@@ -121,13 +125,24 @@ def main() -> None:
         for number, job in enumerate(jobs):
             # This timer is a C thread: it fires even inside NumPy, and even if the parent has died.
             faulthandler.dump_traceback_later(job.seconds, file=stack, exit=True)
+            # It reads the stack while that is changing, and so can lose the student's line. A
+            # Python thread cannot, so one writes the stack down a little earlier.
+            spare = threading.Timer(0.8 * job.seconds, _write_stack, [results / f"{number}.stack"])
+            spare.daemon = True
+            spare.start()
             text = json.dumps(_run_job(program(job.path), job))
+            spare.cancel()
             (results / "unfinished").write_text(text)
             (results / "unfinished").replace(results / f"{number}.json")
             if "MemoryError" in text:  # it may still hold the memory, so a new child must go on
                 (results / f"{number}.last").touch()
                 break
     os._exit(0)  # without waiting for any thread that the submission started
+
+
+def _write_stack(path: Path) -> None:
+    with path.open("w") as file:
+        faulthandler.dump_traceback(file, all_threads=True)
 
 
 def _run_job(program: Program, job: Job) -> Any:
