@@ -1,6 +1,6 @@
 """`homework run`: a student's functions generate what the library does."""
 
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -36,11 +36,13 @@ def test_a_students_transformer_and_filter_get_smollm2_as_it_is(from_hub):
     names = "transformer", "repetition_penalty"
     own = {name: Mock(wraps=getattr(right_arrays, name)) for name in names}
     settings = RUN_SETTINGS | NO_CHANCE | {"max_new_tokens": 3}
-    whole, _ = generate_each_way(model, prompt, own, settings)
+    step = model.step()  # the same one, since a product's rounding depends on its batch
+    with patch.object(type(model), "step", return_value=step):
+        whole, _ = generate_each_way(model, prompt, own, settings)
     assert whole[1] == ["transformer"] and whole[2].startswith("' very cold and'")
     logits = own["repetition_penalty"].call_args_list[0].args[0]
     assert logits.dtype == np.float32
-    assert np.array_equal(logits, model.step()([model.encode(prompt)])[0])
+    assert np.array_equal(logits, step([model.encode(prompt)])[0])
 
 
 def test_run_uses_only_what_earns_marks_and_says_what_it_skips(tmp_path):
