@@ -51,6 +51,7 @@ class Stages:
         self.request, self.engine, self.history = request, engine, history
         self.filters = builtin_filters(request, engine)
         self.picks = request.samples and request["temperature"] == 0
+        self.best_only = _of_logits(_bound(filters.top_k, 1, engine))
         self.penalties: list[Stage] = [
             (method.setting.name, self._penalty(method))
             for method in turned_on(request, PenaltyMethod)
@@ -100,7 +101,7 @@ class Stages:
     def _filters(self, builtin: list[Stage], chance: Chance) -> list[Stage]:
         own = [(name_of(each), one_filter(each, chance)) for each in self.request["filters"]]
         # A temperature of 0 leaves one token, so any filter after it would have nothing to do.
-        pick = [("temperature 0", _of_logits(_bound(filters.top_k, 1, self.engine)))] * self.picks
+        pick = [("temperature 0", self.best_only)] * self.picks
         if self.request["decoder"]:  # it may be a search
             return [(name, renormalised(adjust)) for name, adjust in builtin + own + pick]
         return builtin + own + pick
