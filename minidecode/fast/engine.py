@@ -59,9 +59,8 @@ class FastEngine(Engine):
         network = self.network
         if isinstance(network, RNN):
             return 512
-        slot_bytes = (
-            8 * network.depth * network.kv_heads * network.head_dim
-        )  # float32 keys and values
+        # Each head of each layer stores a key and a value, at 4 bytes a number.
+        slot_bytes = 8 * network.depth * network.kv_heads * network.head_dim
         # A GPU attends without tiles, so there the time grows with rows * tokens.
         rows, tokens = (256, 2**13) if self.device == "cuda" else (most, 2**30 // slot_bytes)
         return max(1, min(rows, tokens // (prompt_length + new_tokens)))
