@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from minidecode.decoders.hypothesis import Completion
-from minidecode.decoders.methods import MOST_SEQUENCES, Settings
+from minidecode.decoders.methods import MAX_SEQUENCES, Settings
 from minidecode.generation import score as scoring
 from minidecode.generation.chat import chat_start
 from minidecode.generation.engine import Engine
@@ -121,8 +121,8 @@ class Model:
         """`generate`, not yet run: its `records` show each step of the decoder."""
         parsed = parse({"max_new_tokens": max_new_tokens, **settings})
         prompts, starts = prompt if isinstance(prompt, list) else [prompt], []
-        if len(prompts) * parsed.count > MOST_SEQUENCES:
-            raise ValueError(f"one call decodes at most {MOST_SEQUENCES:,} sequences")
+        if len(prompts) * parsed.count > MAX_SEQUENCES:
+            raise ValueError(f"one call decodes at most {MAX_SEQUENCES:,} sequences")
         healing = parsed["token_healing"]
         if healing is None and parsed["allowed_tokens"]:
             healing = False  # its ids are meant to follow the prompt as it stands

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from sacrebleu import corpus_bleu
 from tokenizers import Tokenizer
-from train_dialogue import MOST_TURNS, exchanges, join_turns, read_dialogues
+from train_dialogue import MAX_TURNS, exchanges, join_turns, read_dialogues
 from train_shakespeare import read_side
 
 import minidecode
@@ -113,9 +113,9 @@ def context_table(folder: Path, dialogues: list[list[str]]) -> None:
     """The same replies, scored with more and more of the turns before them."""
     model = load_rnn(folder, np.asarray)
     found = exchanges(dialogues, Tokenizer.from_file(str(folder / "tokenizer.json")))
-    found = [(turns, reply) for turns, reply in found if len(turns) == MOST_TURNS]
+    found = [(turns, reply) for turns, reply in found if len(turns) == MAX_TURNS]
     print(f"{len(found)} replies\n\n| Turns of context | Perplexity | KL |\n|---|---|---|")
-    for count in range(0 if model.config.reversible else 1, MOST_TURNS + 1):
+    for count in range(0 if model.config.reversible else 1, MAX_TURNS + 1):
         pairs = [(join_turns(turns[-count:]) if count else (), reply) for turns, reply in found]
         result = validate(model.config, model.weights, pairs)
         print(f"| {count} | {math.exp(result.loss):.1f} | {result.kl:.2f} |")

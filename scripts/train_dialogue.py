@@ -14,7 +14,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from minidecode.loading.rnn import load_rnn
-from minidecode.models.rnn.common import NEWLINE, REVERSE, Config
+from minidecode.models.rnn.common import NEWLINE, REVERSE, RNNConfig
 from minidecode.step import Tokens
 from minidecode.training.checkpoint import keep_best
 from minidecode.training.loop import Recipe, initial_weights, train
@@ -22,7 +22,7 @@ from minidecode.training.loss import Pair
 from minidecode.training.tokenizer import build_tokenizer, encode_all
 
 VOCABULARY, WIDTH, LATENT_SIZE = 3000, 256, 16
-LONGEST_REPLY, LONGEST_CONTEXT, MOST_TURNS = 18, 48, 3
+LONGEST_REPLY, LONGEST_CONTEXT, MAX_TURNS = 18, 48, 3
 REVERSED, UNPROMPTED = 0.5, 0.05  # how many such pairs there are for each ordinary one
 EPOCHS, LATENT_EPOCHS = 2, 1
 RECIPE = Recipe(batch_size=192, learning_rate=0.007, weight_decay=0.05, dropout=0.0)
@@ -44,7 +44,7 @@ def exchanges(
         turns = [next(encoded) for _ in dialogue]
         for index in range(1, len(turns)):
             if len(turns[index]) <= LONGEST_REPLY and len(turns[index - 1]) <= LONGEST_CONTEXT:
-                found.append((turns[max(0, index - MOST_TURNS) : index], turns[index]))
+                found.append((turns[max(0, index - MAX_TURNS) : index], turns[index]))
     return found
 
 
@@ -64,7 +64,7 @@ def one_epoch(
     """Pairs for p(reply | turns) and, for MMI, for p(message | reply) and p(reply)."""
     pairs = []
     for turns, reply in found:
-        pairs.append((join_turns(turns[-random.integers(1, MOST_TURNS + 1) :]), reply))
+        pairs.append((join_turns(turns[-random.integers(1, MAX_TURNS + 1) :]), reply))
         if reversible and len(turns[-1]) <= LONGEST_REPLY and random.random() < REVERSED:
             pairs.append(((REVERSE, *reply), turns[-1]))
         if reversible and random.random() < UNPROMPTED:
@@ -77,10 +77,10 @@ def main(data: Path, out: Path, start: Path | None = None) -> None:
     tokenizer = build_tokenizer([turn for turns in dialogues for turn in turns], VOCABULARY)
     size = tokenizer.get_vocab_size()
     if start is None:
-        config = Config("classroom", size, WIDTH, reversible=True)
+        config = RNNConfig("classroom", size, WIDTH, reversible=True)
         recipe, passes = RECIPE, EPOCHS
     else:
-        config = Config("latent", size, WIDTH, LATENT_SIZE)
+        config = RNNConfig("latent", size, WIDTH, LATENT_SIZE)
         recipe, passes = LATENT_RECIPE, LATENT_EPOCHS
 
     random = np.random.default_rng(recipe.seed)

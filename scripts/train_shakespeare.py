@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 import minidecode
 from minidecode.loading.rnn import load_rnn
-from minidecode.models.rnn.common import NEWLINE, Config
+from minidecode.models.rnn.common import NEWLINE, RNNConfig
 from minidecode.training.checkpoint import keep_best, save_checkpoint
 from minidecode.training.loop import Recipe, initial_weights, train
 from minidecode.training.loss import Pair
@@ -88,7 +88,7 @@ def fit(
     """Train for one epoch on each of `datasets` in turn, and keep the best weights in `out`."""
     random = np.random.default_rng(RECIPE.seed)
     epochs = [one_epoch(pairs, random) for pairs in datasets]
-    config = Config("attention", tokenizer.get_vocab_size(), width)
+    config = RNNConfig("attention", tokenizer.get_vocab_size(), width)
     weights = initial_weights(config, datasets[0], RECIPE.seed)
     keep_best(train(config, weights, epochs, held_out, RECIPE), out, config, tokenizer)
 

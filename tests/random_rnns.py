@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minidecode.models.rnn.common import Config
+from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.network import ARCHITECTURES, RNN
 
 VOCABULARY = 12
@@ -14,5 +14,5 @@ def random_weights(shapes):
 
 
 def random_model(architecture):
-    config = Config(architecture, VOCABULARY, 8, latent_size=3 * (architecture == "latent"))
+    config = RNNConfig(architecture, VOCABULARY, 8, latent_size=3 * (architecture == "latent"))
     return RNN(config, random_weights(ARCHITECTURES[architecture].shapes(config)))

@@ -15,7 +15,7 @@ from minidecode.generation.chat import without_oldest_turns
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.loading.template import Messages, Variables
-from minidecode.loading.text import MOST_BYTES
+from minidecode.loading.text import MAX_BYTES
 from minidecode.model import CHAT_MODEL, load
 
 
@@ -81,7 +81,7 @@ def typed_lines() -> Iterator[str]:
     with opened(Path("-")) as lines:
         while True:
             click.echo("> " if lines.isatty() else "", nl=False, err=True)
-            if not (line := lines.readline(MOST_BYTES + 1)):
+            if not (line := lines.readline(MAX_BYTES + 1)):
                 return
             if line.strip():
                 yield line.removesuffix("\n")

@@ -22,7 +22,7 @@ from minidecode.settings import (
 )
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-MOST_INPUT = 20_000_000  # characters
+MAX_INPUT = 20_000_000  # characters
 
 
 def model_options(default: str) -> Callable[[Command], Command]:
@@ -99,9 +99,9 @@ def opened(path: Path) -> Iterator[IO[str]]:
 def read_text(path: Path) -> str:
     """The whole text, less the newline that ends it."""
     with opened(path) as file:
-        text = file.read(MOST_INPUT + 1)
-    if len(text) > MOST_INPUT:
-        raise ValueError(f"the input is too long: the limit is {MOST_INPUT:,} characters")
+        text = file.read(MAX_INPUT + 1)
+    if len(text) > MAX_INPUT:
+        raise ValueError(f"the input is too long: the limit is {MAX_INPUT:,} characters")
     return text.removesuffix("\n")
 
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from minidecode.comparing.measures import against_references, measure, reference_metrics
 from minidecode.comparing.results import Comparison, Result
 from minidecode.decoders.hypothesis import Completion, require_positive
-from minidecode.decoders.methods import MOST_SEQUENCES
+from minidecode.decoders.methods import MAX_SEQUENCES
 from minidecode.escaping import printable
 from minidecode.generation.keywords import Keywords
 from minidecode.generation.progress import progress_bar
@@ -117,8 +117,8 @@ def _checked_methods(methods: Methods, shared: Mapping[str, Any], runs: int) -> 
     whole = {name: {**shared, **own} for name, own in items}
     for name, settings in whole.items():
         try:
-            if runs * parse(settings).count > MOST_SEQUENCES:
-                raise ValueError(f"a method decodes at most {MOST_SEQUENCES:,} sequences")
+            if runs * parse(settings).count > MAX_SEQUENCES:
+                raise ValueError(f"a method decodes at most {MAX_SEQUENCES:,} sequences")
         except ValueError as error:
             raise ValueError(f"method {name!r}: {error}") from None
     return whole

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 Item = TypeVar("Item")
-MOST_GROUPS = 40  # with more prompts than this, several are left out at a time
+MAX_GROUPS = 40  # with more prompts than this, several are left out at a time
 
 
 class Estimate(NamedTuple):
@@ -36,7 +36,7 @@ def jackknife(measure: Callable[[list[Item]], float], by_prompt: Sequence[list[I
     (3.0, 6.57)
     """
     value = float(measure([item for items in by_prompt for item in items]))
-    groups = min(len(by_prompt), MOST_GROUPS)
+    groups = min(len(by_prompt), MAX_GROUPS)
     if groups == 1:
         return Estimate(value, None)
 

@@ -28,7 +28,7 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod, Settings
+from minidecode.decoders.methods import MAX_BEAMS, DecoderMethod, Settings
 from minidecode.settings import Number, OneOf, Setting
 from minidecode.step import DeadEnd, Step, Tokens
 
@@ -143,7 +143,7 @@ METHODS = [
             Setting(
                 "num_beams",
                 1,
-                Number(1, MOST_BEAMS, True),
+                Number(1, MAX_BEAMS, True),
                 "Beam search: keep this many outputs at each step, and return the likeliest.",
             ),
             Setting(

@@ -21,7 +21,7 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import MOST_BEAMS, DecoderMethod, Settings
+from minidecode.decoders.methods import MAX_BEAMS, DecoderMethod, Settings
 from minidecode.filters import frequency_penalty
 from minidecode.settings import Number, Setting
 from minidecode.step import Array, Step, Tokens
@@ -99,7 +99,7 @@ METHODS = [
             Setting(
                 "num_beam_groups",
                 1,
-                Number(1, MOST_BEAMS, whole=True),
+                Number(1, MAX_BEAMS, whole=True),
                 "Split the beams into this many groups, which avoid each other's tokens.",
             ),
             Setting(

@@ -16,7 +16,7 @@ from minidecode.decoders.hypothesis import Adjust, Completion, Record
 from minidecode.settings import Setting
 from minidecode.step import Step, Tokens
 
-MOST_BEAMS, MOST_SEQUENCES = 1000, 100_000
+MAX_BEAMS, MAX_SEQUENCES = 1000, 100_000
 
 # Called as decoder(step, prompt, stopping, adjust=adjust). If it has a parameter named `choose` or
 # `rng`, that is passed too, and follows the seed.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from minidecode.decoders.hypothesis import Completion
-from minidecode.decoders.methods import MOST_SEQUENCES, Request, Reranker, RerankMethod
+from minidecode.decoders.methods import MAX_SEQUENCES, Request, Reranker, RerankMethod
 from minidecode.decoders.own import scored_by
 from minidecode.settings import Function, Number, Setting
 
@@ -69,7 +69,7 @@ METHODS = [
             Setting(
                 "best_of",
                 0,
-                Number(0, MOST_SEQUENCES, whole=True),
+                Number(0, MAX_SEQUENCES, whole=True),
                 "Draw this many samples, and keep the one whose tokens are likeliest on average.",
             ),
             Setting(

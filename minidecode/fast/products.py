@@ -21,9 +21,9 @@ AVX2, AVX512 = ("Haswell", "Zen"), ("SkylakeX", "Cooperlake", "SapphireRapids") 
 SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
 THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
-MOST_ROWS = 96  # with more, the copy is a small part of the work
+MAX_ROWS = 96  # with more, the copy is a small part of the work
 BAND = 2048  # outputs, few enough that their results stay in the processor's cache
-MOST_THREADS = 4  # strips wait on memory, so more would only take longer to wake
+MAX_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
 Product = Callable[[Array], Array]  # x -> x @ weight.T, for one matrix of weights
 
@@ -35,7 +35,7 @@ class FastLinear(Linear):
     routes: dict[int, Product] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, x: Array) -> Array:
-        if len(x) > MOST_ROWS or x.ndim != 2 or x.dtype != np.float32:
+        if len(x) > MAX_ROWS or x.ndim != 2 or x.dtype != np.float32:
             return super().__call__(x)
         if (product := self.routes.get(len(x))) is None:
             product = self.routes[len(x)] = route(self.weight, len(x))
@@ -64,9 +64,7 @@ def wants_cores(rows: int) -> bool:
     With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie. On
     a large machine, BLAS's own threads do better.
     """
-    return (
-        cores.blas().kernel in AVX512 and 1 < rows <= 64 and cores.available() <= 2 * MOST_THREADS
-    )
+    return cores.blas().kernel in AVX512 and 1 < rows <= 64 and cores.available() <= 2 * MAX_THREADS
 
 
 def route(weight: Array, rows: int) -> Product:
@@ -148,7 +146,7 @@ def _in_strips(weight: Array, x: Array) -> Array:
         a[:whole].reshape(height, -1, a.shape[1]).transpose(1, 0, 2) for a in (weight, result)
     )
     # For 4 rows or fewer, one core keeps up with the memory.
-    threads = min(cores.borrowed(), MOST_THREADS) if len(x) > 4 else 1
+    threads = min(cores.borrowed(), MAX_THREADS) if len(x) > 4 else 1
 
     def multiply(number: int) -> None:
         share = cores.part(len(strips), number, threads)

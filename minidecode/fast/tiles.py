@@ -22,10 +22,10 @@ PER_GATHERED_SLOT = 5  # copying them first, when the slots are scattered
 PER_LONE_ROW = 25  # the products of a row that has slots of its own
 
 LARGE = 2**13  # with this many scores for one head of keys, use the stand-ins of scores.py
-MOST_QUERIES = 256  # for one head of keys: BLAS is no faster with more
+MAX_QUERIES = 256  # for one head of keys: BLAS is no faster with more
 # More than these at once would not stay in the processor's cache.
-MOST_SCORES = 2**20
-MOST_GATHERED = 2048  # slots
+MAX_SCORES = 2**20
+MAX_GATHERED = 2048  # slots
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class LargeTile(Tile):
 
     def mix(self, q: Array, k: Array, v: Array) -> Array:
         stacked = q.reshape(len(k), -1, q.shape[-1])
-        at_once = max(1, MOST_SCORES // (stacked.shape[1] * k.shape[1]))
+        at_once = max(1, MAX_SCORES // (stacked.shape[1] * k.shape[1]))
         runs = [slice(head, head + at_once) for head in range(0, len(k), at_once)]
         return np.concatenate([self._mix_heads(stacked[run], k[run], v[run]) for run in runs])
 
@@ -105,12 +105,12 @@ def _cheapest(visible: Array, counts: Array, rows: slice, group: int) -> Cover:
     gathered = len(used) * (height + PER_GATHERED_SLOT)
     copies = height * int(counts[rows].max())
     lone = height * PER_LONE_ROW + copies * (1 + PER_GATHERED_SLOT)
-    if lone < min(in_place, gathered) and copies <= MOST_GATHERED:
+    if lone < min(in_place, gathered) and copies <= MAX_GATHERED:
         return Cover(PER_TILE + lone, [partial(_lone_rows, visible, rows)])
 
     shared = partial(_shared, visible, rows, span if in_place <= gathered else used, group)
     whole = Cover(PER_TILE + min(in_place, gathered), [shared])
-    too_large = height * group > MOST_QUERIES and height > 1
+    too_large = height * group > MAX_QUERIES and height > 1
     # Halves cannot win where nearly every mark is set, so do not try them.
     sparse = counts[rows].sum() < 0.9 * height * len(used)
     if too_large or (sparse and whole.cost > 2 * PER_TILE):

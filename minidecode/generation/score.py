@@ -14,7 +14,7 @@ from minidecode.settings import Number, Setting
 from minidecode.step import Tokens
 
 BATCH = 1024  # tokens between two reports of progress
-MOST_TOKENS = 1_000_000
+MAX_TOKENS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ def _tokens(
         tokens = codec.tokens_to_score(start.prefix, start.healed + text if text else "")
     elif (tokens := codec.ids(text)) and tokens[0] not in start.first_tokens:
         start = heal(codec, prompt, False)  # these ids do not write the prompt's end again
-    if len(tokens) > MOST_TOKENS:
-        raise ValueError(f"the text is too long: the limit is {MOST_TOKENS:,} tokens")
+    if len(tokens) > MAX_TOKENS:
+        raise ValueError(f"the text is too long: the limit is {MAX_TOKENS:,} tokens")
     # With no prompt and no BOS, nothing predicts the first token.
     prefix, tokens = (start.prefix, tokens) if start.prefix else (tokens[:1], tokens[1:])
     if not tokens:

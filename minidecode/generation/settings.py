@@ -8,8 +8,8 @@ from minidecode import filters
 from minidecode.decoders.chance import wants_chance
 from minidecode.decoders.greedy import GREEDY
 from minidecode.decoders.methods import (
-    MOST_BEAMS,
-    MOST_SEQUENCES,
+    MAX_BEAMS,
+    MAX_SEQUENCES,
     AdjustMethod,
     DecoderMethod,
     Method,
@@ -43,7 +43,7 @@ GENERAL = [
     Setting(
         "num_return_sequences",
         1,
-        Number(1, MOST_SEQUENCES, whole=True),
+        Number(1, MAX_SEQUENCES, whole=True),
         "How many results to give for each prompt.",
     ),
     Setting(
@@ -164,8 +164,8 @@ def _check_together(settings: Settings, reasons_to_sample: Sequence[str]) -> Non
             "together, since a search does not sample. To change its scores, use adjust"
         )
     _refuse_several([method.name for method in turned_on(settings, RerankMethod)])
-    if decoder.width and decoder.width(settings) > MOST_BEAMS:
-        raise ValueError(f"this search returns at most {MOST_BEAMS:,} sequences")
+    if decoder.width and decoder.width(settings) > MAX_BEAMS:
+        raise ValueError(f"this search returns at most {MAX_BEAMS:,} sequences")
     decoded = settings.count if settings.samples or settings["decoder"] else 1
     decoded = decoder.width(settings) if decoder.width else decoded
     if (wanted := settings["num_return_sequences"]) > decoded:

@@ -29,8 +29,8 @@ from minidecode.homework.judge import Outcome
 from minidecode.homework.observe import PACKAGE, Observation, is_students, observe
 from minidecode.homework.program import Program
 
-MOST_MEMORY = 512 * 2**20
-MOST_ANSWER = 20_000_000  # characters
+MAX_MEMORY = 512 * 2**20
+MAX_ANSWER = 20_000_000  # characters
 OUT_OF_TIME = "it was still running"
 STARTS_A_PROCESS = re.compile(
     r"os\.(fork|exec|spawn|posix_spawn|system|startfile)|subprocess\.|_winapi\.CreateProcess"
@@ -96,7 +96,7 @@ def _run_child(files: Files, jobs: Sequence[Job]) -> list[Outcome]:
 
 
 def _read(file: Path, job: Job) -> Outcome:
-    if file.stat().st_size > MOST_ANSWER:
+    if file.stat().st_size > MAX_ANSWER:
         return "it returned far too much"
     with suppress(ValueError, TypeError, RecursionError):
         seen = json.loads(file.read_bytes(), object_hook=unpack)
@@ -175,4 +175,4 @@ def _confine() -> None:
         import resource
 
         with suppress(ValueError):  # the limit is already lower
-            resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))

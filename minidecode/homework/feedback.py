@@ -11,7 +11,7 @@ from minidecode.homework.inputs import FEWEST_DRAWS, Draws, Toy
 from minidecode.homework.observe import Observation
 from minidecode.testing import Mismatch, assert_counts_match
 
-MOST_SHOWN = 30  # numbers of one array
+MAX_SHOWN = 30  # numbers of one array
 
 
 def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
@@ -48,12 +48,12 @@ def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: fl
 
 def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[str]:
     a, b, where = as_array(expected), as_array(observed), ""
-    if a is not None and b is not None and a.shape == b.shape and a.size > MOST_SHOWN // 2:
+    if a is not None and b is not None and a.shape == b.shape and a.size > MAX_SHOWN // 2:
         if number_by_number:
             index = np.argwhere(~close(b, a))[0].tolist()
             expected, observed = a[*index], b[*index]
             where = f"The result has the right shape, {a.shape}, and first differs at {index}."
-        elif a.ndim == 1 and a.size > MOST_SHOWN:  # a filter's logits
+        elif a.ndim == 1 and a.size > MAX_SHOWN:  # a filter's logits
             kept = [f"{np.count_nonzero(abs(logits) < 1e4):,}" for logits in (a, b)]
             best = np.argsort(-a)[:4]
             expected, observed = a[best], b[best]
@@ -66,7 +66,7 @@ def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[st
 def _argument(value: Any, seen: Observation) -> str:
     if not isinstance(value, Toy):
         return shown(value)
-    asked = [tuple(prefix) for prefix in seen.asked][: 12 if value.vocab_size < MOST_SHOWN else 1]
+    asked = [tuple(prefix) for prefix in seen.asked][: 12 if value.vocab_size < MAX_SHOWN else 1]
     rows = [f"{shown(prefix)} -> {shown(value.logits_after(prefix).round(3))}" for prefix in asked]
     heading = "a model with these logits after each prefix:" if rows else "a model"
     return "\n    ".join([heading, *rows])
@@ -76,7 +76,7 @@ def shown(value: Any) -> str:
     if isinstance(value, dict):
         return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 200)
     kind = " in float32" if isinstance(value, np.ndarray) and value.dtype == np.float32 else ""
-    if (array := as_array(value)) is not None and array.size > MOST_SHOWN:
+    if (array := as_array(value)) is not None and array.size > MAX_SHOWN:
         size = " x ".join(f"{length:,}" for length in array.shape)
         return f"{size} numbers{kind}, starting {shown(array.flat[:4].tolist())}"
     if isinstance(value, np.ndarray):

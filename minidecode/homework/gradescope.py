@@ -13,7 +13,7 @@ from minidecode.homework.saving import zipped
 
 # By default Gradescope stops an autograder after 10 minutes, and the student then gets nothing.
 # Two of those minutes are kept for starting processes and for judging.
-MOST_SECONDS = 480
+MAX_SECONDS = 480
 ENTER_SOURCE = """\
 #!/usr/bin/env bash
 set -euo pipefail
@@ -35,7 +35,7 @@ RUN = "venv/bin/python -m minidecode.homework.gradescope ../submission ../result
 
 def fitted(assignment: Assignment) -> Assignment:
     """The assignment, with a time limit at which every exercise may hang and grading still end."""
-    most = MOST_SECONDS * 10 // len(assignment.points) / 10
+    most = MAX_SECONDS * 10 // len(assignment.points) / 10
     return replace(assignment, time_limit=min(assignment.time_limit, most))
 
 

@@ -15,8 +15,8 @@ from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import LADDER
 from minidecode.homework.ladder import built_in
 
-MOST_FILES = 10_000
-MOST_BYTES = 2**28  # of code and of zips, once unpacked
+MAX_FILES = 10_000
+MAX_BYTES = 2**28  # of code and of zips, once unpacked
 CODE = ".py", ".ipynb"
 UNREADABLE = ".rar", ".7z", ".tar", ".gz", ".tgz", ".pdf", ".docx"  # but handed in all the same
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, UnicodeDecodeError
@@ -46,8 +46,8 @@ def read(entries: Mapping[str, Path]) -> Files:
         nonlocal unpacked
         suffix = suffix_of(path)
         unpacked += size if suffix in (*CODE, ".zip") else 0
-        if len(files) >= MOST_FILES or unpacked > MOST_BYTES or path.count("/") > 50:
-            limits = f"{MOST_FILES:,} files, {MOST_BYTES >> 20} MB and 50 levels of folders"
+        if len(files) >= MAX_FILES or unpacked > MAX_BYTES or path.count("/") > 50:
+            limits = f"{MAX_FILES:,} files, {MAX_BYTES >> 20} MB and 50 levels of folders"
             raise TooLarge(f"the submission is too large: the limits are {limits}")
         try:
             files[path] = File(_cells(content(), suffix) if suffix in CODE else ())

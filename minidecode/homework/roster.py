@@ -13,7 +13,7 @@ from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import LADDER
 from minidecode.homework.handin import CODE, File, Files, named_for, suffix_of
 
-MOST_EXPORTED = 2**32  # bytes, once unpacked
+MAX_EXPORTED = 2**32  # bytes, once unpacked
 ADVICE = "Give each student one folder or zip, and put those side by side"
 # First Last_123456_assignsubmission_file_top_k.py, or a folder whose name stops before top_k.py.
 MOODLE = re.compile(r"(?P<owner>.+?)_assignsubmission_[a-z0-9]+(_|$)(?P<file>.*)")
@@ -50,8 +50,8 @@ def read_class(export: Path, exercises: Collection[Exercise]) -> tuple[dict[str,
 def _unpack(archive: Path, folder: Path) -> Path:
     try:
         with zipfile.ZipFile(archive) as zipped:
-            if sum(member.file_size for member in zipped.infolist()) > MOST_EXPORTED:
-                raise ValueError(f"{archive} unpacks to more than {MOST_EXPORTED >> 30} GB")
+            if sum(member.file_size for member in zipped.infolist()) > MAX_EXPORTED:
+                raise ValueError(f"{archive} unpacks to more than {MAX_EXPORTED >> 30} GB")
             for member in zipped.infolist():
                 member.filename = member.filename.replace("\\", "/")  # as PowerShell writes them
                 zipped.extract(member, folder)

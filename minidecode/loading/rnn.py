@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from minidecode.loading.files import Files
 from minidecode.loading.tensors import header
-from minidecode.models.rnn.common import BOM, EOM, NEWLINE, Config
+from minidecode.models.rnn.common import BOM, EOM, NEWLINE, RNNConfig
 from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.step import Array
 
@@ -34,7 +34,7 @@ def load_rnn(folder: Path, to_device: Callable[[Array], Array]) -> RNN:
     return RNN(config, {name: to_device(array) for name, array in weights.items()})
 
 
-def read_config(path: Path) -> Config:
+def read_config(path: Path) -> RNNConfig:
     stored = Files(path.parent).json(path.name)
     version = stored.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -50,13 +50,13 @@ def read_config(path: Path) -> Config:
         if type(stored.get(key)) is not type(values[0]) or stored[key] not in values:
             wanted = f"from {values[0]} to {values[-1]}" if key in LIMITS else f"one of {values}"
             raise ValueError(f"{path}: {key} must be {wanted}, not {stored.get(key)!r}")
-    config = Config(**{field.name: stored[field.name] for field in fields(Config)})
+    config = RNNConfig(**{field.name: stored[field.name] for field in fields(RNNConfig)})
     if (config.architecture == "latent") != (config.latent_size > 0):
         raise ValueError(f"{path}: latent_size must be positive for the latent model, and else 0")
     return config
 
 
-def read_weights(path: Path, config: Config) -> dict[str, Array]:
+def read_weights(path: Path, config: RNNConfig) -> dict[str, Array]:
     """The weights in float32, once they have been checked against the config."""
     for name, entry in header(path).items():
         if entry["dtype"] not in ("F16", "F32"):

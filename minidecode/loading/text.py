@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from minidecode.step import Tokens
 
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 
 
 def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
@@ -16,13 +16,13 @@ def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
     if not isinstance(text, str):
         raise ValueError(f"expected text, not {type(text).__name__}")
     try:
-        size = len(text[: MOST_BYTES + 1].encode())
+        size = len(text[: MAX_BYTES + 1].encode())
     except UnicodeEncodeError as error:
         raise ValueError(
             f"the text is not valid Unicode: a lone surrogate at position {error.start}"
         ) from error
-    if size > MOST_BYTES:
-        raise ValueError(f"the text is too long: the limit is {MOST_BYTES:,} bytes of UTF-8")
+    if size > MAX_BYTES:
+        raise ValueError(f"the text is too long: the limit is {MAX_BYTES:,} bytes of UTF-8")
     return tuple(tokenizer.encode(text, add_special_tokens=special).ids)
 
 

@@ -19,7 +19,7 @@ from minidecode.models.layers import attention, causal_mask, grouped_query_atten
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
 
-MOST_BYTES = 2**30
+MAX_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,9 +74,9 @@ def _allocate(network: Transformer, length: int) -> list[Array]:
     shapes = [(depth + 1, length, like.shape[1]), (depth, network.heads, length, length)]
     shapes += [cache, cache]
     size = like.itemsize * (sum(map(math.prod, shapes)) + length * network.vocab_size)
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise ValueError(
             f"a trace of {length:,} tokens would take {size / 2**20:,.0f} MiB, and the limit is "
-            f"{MOST_BYTES / 2**20:,.0f} MiB: give a shorter prompt"
+            f"{MAX_BYTES / 2**20:,.0f} MiB: give a shorter prompt"
         )
     return [np.zeros(shape, like.dtype, like=like) for shape in shapes]

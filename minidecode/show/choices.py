@@ -6,7 +6,7 @@ import numpy as np
 
 from minidecode.show.frames import Frame, probability
 from minidecode.show.labels import isolated, readable
-from minidecode.show.results import MOST_RIVALS
+from minidecode.show.results import MAX_RIVALS
 from minidecode.step import Tokens, softmax
 
 WHOLE = "whole answer"  # the name of a column
@@ -30,7 +30,7 @@ def choices_frame(
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     shares = softmax(np.array([scores[tokens][1] for tokens in ranked]))
     rows: list[list[str]] = []
-    for tokens, share in list(zip(ranked, shares))[:MOST_RIVALS]:
+    for tokens, share in list(zip(ranked, shares))[:MAX_RIVALS]:
         cells = [isolated(readable(text_of(tokens))), f"{scores[tokens][0]:.2f}"]
         if samples:
             cells += [probability(share), "✕ removed" if scores[tokens][1] == -np.inf else ""]
@@ -38,8 +38,8 @@ def choices_frame(
             cells += ["" if rows else "✓ best"]
         rows.append(cells)
     notes = [rule(samples)]
-    if len(ranked) > MOST_RIVALS:
-        notes.append(f"These are the best {MOST_RIVALS} of {len(ranked):,}.")
+    if len(ranked) > MAX_RIVALS:
+        notes.append(f"These are the best {MAX_RIVALS} of {len(ranked):,}.")
     if offered > len(ranked):
         notes.append(f"{offered - len(ranked):,} more fell below the best before their end.")
     return Frame("The choices", ["output", WHOLE, *["p final"] * samples, ""], rows, notes)

@@ -23,7 +23,7 @@ from minidecode.show.searches import SearchFrames, differ, drops_unfinished, exc
 from minidecode.show.tree import Tree
 from minidecode.step import Tokens
 
-MOST_PREFIXES = 10_000
+MAX_PREFIXES = 10_000
 
 
 @lists_settings
@@ -63,9 +63,9 @@ def replay_records(
 
 
 def require_room(prefixes: int) -> None:
-    if prefixes > MOST_PREFIXES:
+    if prefixes > MAX_PREFIXES:
         raise ValueError(
-            f"a replay holds at most {MOST_PREFIXES:,} prefixes, and this could need {prefixes:,}: "
+            f"a replay holds at most {MAX_PREFIXES:,} prefixes, and this could need {prefixes:,}: "
             "ask for fewer tokens, beams or samples, or a smaller search budget"
         )
 

@@ -8,7 +8,7 @@ from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.show.frames import Frame
 from minidecode.show.labels import isolated, readable
 
-MOST_RIVALS = 100
+MAX_RIVALS = 100
 LONG_START = 40  # a rival leaves out the start that it shares with the answer, past this length
 
 
@@ -32,7 +32,7 @@ class Outcome:
     notes: Sequence[str] = ()
 
     def frame(self, greedy: Result | None = None, more_notes: Sequence[str] = ()) -> Frame:
-        results = [*self.results[:MOST_RIVALS], *([greedy] if greedy else [])]
+        results = [*self.results[:MAX_RIVALS], *([greedy] if greedy else [])]
         names = list({name: None for result in results for name in result.numbers})
         table = {name: _column([result.numbers.get(name) for result in results]) for name in names}
         first, *others = texts = [result.text for result in results]
@@ -45,8 +45,8 @@ class Outcome:
         table[""] = [result.fate for result in results]
 
         notes = [*self.notes, *more_notes]
-        if len(self.results) > MOST_RIVALS:
-            notes.append(f"These are the first {MOST_RIVALS} of {len(self.results):,}.")
+        if len(self.results) > MAX_RIVALS:
+            notes.append(f"These are the first {MAX_RIVALS} of {len(self.results):,}.")
         heading = "The answer" if self.ranked else "The samples"
         rows, links = [list(row) for row in zip(*table.values())], [r.hypothesis for r in results]
         return Frame(heading, list(table), rows, notes, links=links)

@@ -19,7 +19,7 @@ from minidecode.show.frames import Frame, largest, on_host, probability
 from minidecode.show.labels import Labels
 from minidecode.step import Array, Tokens, log_softmax
 
-MOST_ROWS = 32
+MAX_ROWS = 32
 NEAR_MISSES = 3
 
 
@@ -41,7 +41,7 @@ class SearchFrames:
         self.added: WeakKeyDictionary[Hypothesis, dict[str, float]] = WeakKeyDictionary()
 
     def frame(self, record: Record, heading: str) -> Frame:
-        children = best_first(record.children)[:MOST_ROWS]
+        children = best_first(record.children)[:MAX_ROWS]
         misses = near_misses(record, tokens_after([h.prefix for h in record.children]))
         notes = self._read_journal(record, misses)
 
@@ -89,8 +89,8 @@ class SearchFrames:
             rows.append([*cells, fate])
         columns = ["after", "token", "p", "logprob", *(f"+ {name}" for name in adjustments)]
         columns += ["score"] * has_scores + [""]
-        if len(children) > MOST_ROWS:
-            notes = [*notes, f"These are the best {MOST_ROWS} of {len(children)} new hypotheses."]
+        if len(children) > MAX_ROWS:
+            notes = [*notes, f"These are the best {MAX_ROWS} of {len(children)} new hypotheses."]
         links = [h if h in children else h.parent for h in fates]
         return Frame(heading, columns, rows, notes, record.parents, links)
 

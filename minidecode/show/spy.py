@@ -14,7 +14,7 @@ from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show.labels import Labels, Vocabulary
 from minidecode.show.replays import Replay, require_room
-from minidecode.show.searches import MOST_ROWS, SearchFrames, near_misses, tokens_after
+from minidecode.show.searches import MAX_ROWS, SearchFrames, near_misses, tokens_after
 from minidecode.step import Array, Step, Tokens, logprobs_of
 
 WHAT_TO_PASS = "pass the token ids of each output, best first, as in spy.replay(best, second)"
@@ -51,7 +51,7 @@ class Spy:
         recording = Replay(labels, "Your decoder", dropped_means="nothing longer was asked about")
         search = SearchFrames(labels)
         for number, record in enumerate(self._records(prompt, ends), 1):
-            children = best_first(record.children)[:MOST_ROWS]
+            children = best_first(record.children)[:MAX_ROWS]
             fates = {h: "■ returned" if h.finish_reason else "✓ asked about" for h in children}
             misses = dict.fromkeys(near_misses(record, taken), "never asked about")
             notes = [UNSEEN] if misses else []

@@ -25,7 +25,7 @@ from minidecode.step import Array, Step, Tokens, checked, softmax
 from minidecode.testing.inputs import Distribution, as_floats, probabilities
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
-MOST_BRANCHES = 10_000
+MAX_BRANCHES = 10_000
 Path = tuple[tuple[int, float], ...]  # each choice so far, and its probability
 
 
@@ -36,7 +36,7 @@ def sequence_distribution(
     filters: Sequence[Filter] = (),
     *,
     adjust: Adjust | Sequence[RowAdjust] = unchanged,
-    limit: int = MOST_BRANCHES,
+    limit: int = MAX_BRANCHES,
 ) -> dict[Tokens, float]:
     """Each output's probability, by the chain rule.
 
@@ -69,7 +69,7 @@ def sequence_distribution(
 
 
 def decoder_distribution(
-    decode: Callable[[Choose], Any], *, limit: int = MOST_BRANCHES
+    decode: Callable[[Choose], Any], *, limit: int = MAX_BRANCHES
 ) -> dict[Any, float]:
     """The distribution of decode(choose), by running it once for each way its choices can fall.
 

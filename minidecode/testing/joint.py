@@ -20,7 +20,7 @@ from minidecode.testing.frequencies import compare, verdict
 from minidecode.testing.inputs import Distribution, Draw, drawn, probabilities, require_alpha
 from minidecode.testing.reports import Event, Mismatch, Report
 
-MOST_TUPLES = 30_000  # whole tuples are counted one by one while there are no more than this
+MAX_TUPLES = 30_000  # whole tuples are counted one by one while there are no more than this
 GROUPS = 12
 
 
@@ -65,9 +65,9 @@ def _independent_tables(
         tally = Counter(zip(*(map(groups[i].get, columns[i]) for i in chosen)))
         return Table(title, tally, list(product(*masses)), joint.ravel())
 
-    if math.prod(map(len, marginals)) <= MOST_TUPLES:
+    if math.prod(map(len, marginals)) <= MAX_TUPLES:
         yield table("", items, [{outcome: outcome for outcome in each} for each in marginals])
-    elif (count := min(GROUPS, int(MOST_TUPLES ** (1 / len(items))))) > 1 and len(items) > 2:
+    elif (count := min(GROUPS, int(MAX_TUPLES ** (1 / len(items))))) > 1 and len(items) > 2:
         yield table("all items", items, [_grouped(each, "rank", count) for each in marginals])
     for i in items:
         yield _table(f"item {i + 1}", Counter(columns[i]), marginals[i])
@@ -101,7 +101,7 @@ def assert_without_replacement(
 
     depth = 0
     joint: dict[tuple[Any, ...], float] = {(): 1.0}
-    while depth < length and math.perm(len(probs), depth + 1) <= MOST_TUPLES:
+    while depth < length and math.perm(len(probs), depth + 1) <= MAX_TUPLES:
         joint = {
             (*taken, outcome): mass * p
             for taken, mass in joint.items()

@@ -14,12 +14,14 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from minidecode.loading.rnn import HEADER
-from minidecode.models.rnn.common import Config
-from minidecode.models.rnn.layers import Weights
+from minidecode.models.rnn.common import RNNConfig
+from minidecode.models.rnn.layers import Parameters
 from minidecode.training.loop import Progress, Validation
 
 
-def save_checkpoint(folder: Path, config: Config, weights: Weights, tokenizer: Tokenizer) -> None:
+def save_checkpoint(
+    folder: Path, config: RNNConfig, weights: Parameters, tokenizer: Tokenizer
+) -> None:
     """Write the files aside, then rename them: an interrupted save leaves the last one whole."""
     halves = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
     files = {
@@ -36,7 +38,7 @@ def save_checkpoint(folder: Path, config: Config, weights: Weights, tokenizer: T
 
 
 def keep_best(
-    run: Iterator[Progress], folder: Path, config: Config, tokenizer: Tokenizer
+    run: Iterator[Progress], folder: Path, config: RNNConfig, tokenizer: Tokenizer
 ) -> Validation:
     """Follow a run on standard error, and save whenever the validation loss is the lowest yet."""
     best, recent = Validation(math.inf, 0.0), []

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from minidecode.models.rnn.common import REVERSE, Config
+from minidecode.models.rnn.common import REVERSE, RNNConfig
 from minidecode.training.checkpoint import keep_best
 from minidecode.training.loop import Recipe, Validation, initial_weights, train
 from minidecode.training.loss import Pair
@@ -42,7 +42,7 @@ def train_on_pairs(
     sample = spread_sample(texts, TOKENIZER_CHARACTERS)
     tokenizer = build_tokenizer(sample, vocab_size) if vocab_size else smallest_tokenizer(sample)
     latent_size = LATENT_SIZE if architecture == "latent" else 0
-    config = Config(architecture, tokenizer.get_vocab_size(), width, latent_size, reversible)
+    config = RNNConfig(architecture, tokenizer.get_vocab_size(), width, latent_size, reversible)
 
     training, held_out = hold_out(encode_pairs(pairs, tokenizer, config.context), recipe.seed)
     if reversible:

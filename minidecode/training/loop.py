@@ -15,15 +15,15 @@ from itertools import chain
 import numpy as np
 
 from minidecode.fast.gradients import LazySum
-from minidecode.models.rnn.common import EOM, Config
-from minidecode.models.rnn.layers import Layers, Weights
+from minidecode.models.rnn.common import EOM, RNNConfig
+from minidecode.models.rnn.layers import Layers, Parameters
 from minidecode.models.rnn.network import ARCHITECTURES
 from minidecode.step import Array
 from minidecode.training.loss import Pair, dropout_at, losses
 from minidecode.training.optimiser import Optimiser
 from minidecode.training.tape import value_and_gradients
 
-FEWEST_VALIDATIONS, MOST_STEPS_BETWEEN_VALIDATIONS = 10, 1000
+FEWEST_VALIDATIONS, MAX_STEPS_BETWEEN_VALIDATIONS = 10, 1000
 BATCH_TOKENS = 64  # a batch of pairs longer than this has fewer rows, which bounds its memory
 
 
@@ -57,11 +57,11 @@ class Progress:
     step: int
     steps: int
     loss: float
-    weights: Weights  # the running average, which later steps change in place
+    weights: Parameters  # the running average, which later steps change in place
     validation: Validation | None  # only at some steps, the last among them
 
 
-def initial_weights(config: Config, pairs: Sequence[Pair], seed: int) -> dict[str, Array]:
+def initial_weights(config: RNNConfig, pairs: Sequence[Pair], seed: int) -> dict[str, Array]:
     """Random matrices and zero biases, except that the output starts at the tokens' frequencies."""
     random = np.random.default_rng(seed)
     weights = {}
@@ -91,7 +91,7 @@ def batches(pairs: Sequence[Pair], size: int, random: np.random.Generator) -> li
     return [groups[index] for index in random.permutation(len(groups))]
 
 
-def validate(config: Config, weights: Weights, pairs: Sequence[Pair]) -> Validation:
+def validate(config: RNNConfig, weights: Parameters, pairs: Sequence[Pair]) -> Validation:
     random = np.random.default_rng(0)
     parts = [losses(config, Layers(weights), batch, random) for batch in batches(pairs, 64, random)]
     cross_entropy, _, kl, tokens = (float(sum(part)) for part in zip(*parts, strict=True))
@@ -99,7 +99,7 @@ def validate(config: Config, weights: Weights, pairs: Sequence[Pair]) -> Validat
 
 
 def train(
-    config: Config,
+    config: RNNConfig,
     weights: dict[str, Array],
     epochs: Sequence[Sequence[Pair]],
     held_out: Sequence[Pair],
@@ -111,13 +111,13 @@ def train(
     optimiser = Optimiser(weights, recipe.weight_decay)
     schedule = [batch for pairs in epochs for batch in batches(pairs, recipe.batch_size, random)]
     steps = len(schedule)
-    validations = max(FEWEST_VALIDATIONS, math.ceil(steps / MOST_STEPS_BETWEEN_VALIDATIONS))
+    validations = max(FEWEST_VALIDATIONS, math.ceil(steps / MAX_STEPS_BETWEEN_VALIDATIONS))
     # Dividing by each batch's own size would give the tokens of short targets more weight.
     mean_tokens = sum(len(target) + 1 for batch in schedule for _, target in batch) / steps
 
     loss = math.nan  # the latest batch's cross-entropy per token
 
-    def objective(batch: list[Pair], weights: Weights) -> Array:
+    def objective(batch: list[Pair], weights: Parameters) -> Array:
         nonlocal loss
         parts = losses(config, Layers(weights, dropout), batch, random, recipe.label_smoothing)
         loss = float(parts.cross_entropy.data) / parts.tokens

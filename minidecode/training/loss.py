@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minidecode.models.rnn import latent
-from minidecode.models.rnn.common import BOM, EOM, PAD, Config, source_batch
+from minidecode.models.rnn.common import BOM, EOM, PAD, RNNConfig, source_batch
 from minidecode.models.rnn.layers import Dropout, Layers, no_dropout
 from minidecode.models.rnn.network import ARCHITECTURES
 from minidecode.step import Array, Tokens, shifted
@@ -31,7 +31,7 @@ class Losses(NamedTuple):
 
 
 def losses(
-    config: Config,
+    config: RNNConfig,
     layers: Layers,
     pairs: Sequence[Pair],
     random: np.random.Generator,

@@ -20,7 +20,7 @@ SOURCES = {"source", "src", "input", "prompt", "question", "message"}
 SOURCES |= {"instruction", "context", "system"}  # beside another source, these cause an error
 TARGETS = {"target", "tgt", "output", "completion", "response", "answer", "reply"}
 QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
-MOST_CHARACTERS, MOST_LINES, MOST_BYTES = 5000, 1_000_000, 100_000_000
+MAX_CHARACTERS, MAX_LINES, MAX_BYTES = 5000, 1_000_000, 100_000_000
 HINT = "Choose two by name with --columns SOURCE TARGET or, if there is no header, --columns 1 2"
 ONE_CELL = "A title needs a header row under it, and a line break in a text needs CSV or JSON"
 
@@ -48,10 +48,10 @@ def read_pairs(
 def read_lines(path: Path) -> list[str]:
     """A line feed ends a line. So does a carriage return, but only in a file with no line feed."""
     with path.open("rb") as file:
-        data = file.read(MOST_BYTES + 1)
+        data = file.read(MAX_BYTES + 1)
     end = b"\n" if b"\n" in data else b"\r"
-    if len(data) > MOST_BYTES or data.count(end) > MOST_LINES:
-        raise ValueError(f"{path} is over the limit: {MOST_LINES:,} lines, {MOST_BYTES:,} bytes")
+    if len(data) > MAX_BYTES or data.count(end) > MAX_LINES:
+        raise ValueError(f"{path} is over the limit: {MAX_LINES:,} lines, {MAX_BYTES:,} bytes")
     if not data.strip():
         raise ValueError(f"{path} is empty")
     try:  # line by line, since each of several joined files may start with a byte-order mark
@@ -61,13 +61,13 @@ def read_lines(path: Path) -> list[str]:
 
 
 def checked(count: int, line: int, source: str, target: str) -> TextPair:
-    if count > MOST_LINES:  # a JSON array can hold any number on one line
-        raise ValueError(f"there are over {MOST_LINES:,} pairs")
+    if count > MAX_LINES:  # a JSON array can hold any number on one line
+        raise ValueError(f"there are over {MAX_LINES:,} pairs")
     for side, text in (("source", source), ("target", target)):
         if not text.strip():
             raise ValueError(f"line {line} has no {side}")
-        if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"line {line}: the {side} has over {MOST_CHARACTERS} characters")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"line {line}: the {side} has over {MAX_CHARACTERS} characters")
         if "\0" in text or text.encode(errors="replace").decode() != text:
             raise ValueError(f"line {line}: the {side} is not valid UTF-8 text")
     return line, source.strip(), target.strip()

@@ -34,7 +34,7 @@ def tiled_and_plain(visible, group):
 @pytest.mark.parametrize("group", [1, 3])
 @pytest.mark.parametrize("most_scores", [1, 2**20])
 def test_each_kind_of_tile_is_plain_attention(name, group, most_scores, monkeypatch):
-    monkeypatch.setattr(tiles, "MOST_SCORES", most_scores)
+    monkeypatch.setattr(tiles, "MAX_SCORES", most_scores)
     visible, kind = MASKS[name]
     assert kind in map(type, tiles.tiles(visible, group))
     tiled, plain = tiled_and_plain(visible, group)

@@ -7,7 +7,7 @@ import pytest
 
 from minidecode.loading.checkpoint import Checkpoint
 from minidecode.model import Model
-from minidecode.models.rnn.common import BOM, EOM, Config
+from minidecode.models.rnn.common import BOM, EOM, RNNConfig
 from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.testing import (
     Stopping,
@@ -23,7 +23,7 @@ PROMPT = (6, 7, 8, 6, 7, BOM)
 
 
 def random_rnn(architecture, seed=0):
-    config = Config(architecture, SIZE, 8, latent_size=3 * (architecture == "latent"))
+    config = RNNConfig(architecture, SIZE, 8, latent_size=3 * (architecture == "latent"))
     rng, shapes = np.random.default_rng(seed), ARCHITECTURES[architecture].shapes(config)
     weights = {name: rng.normal(0, 0.7, shape).astype(np.float32) for name, shape in shapes.items()}
     network, tokenizer = RNN(config, weights), tiny_model(SIZE).tokenizer

@@ -139,7 +139,7 @@ def test_a_class_is_graded_into_one_csv(tmp_path):
 
 
 def test_too_large_a_submission_fails_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(handin, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(handin, "MAX_BYTES", 10_000)
     files = {"ada.zip": {"top_k.py": TOP_K + " " * 10_000}, "bob.zip": ZIP}
     homework("grade", write(tmp_path / "class", files), "top_k", "--output", tmp_path / "out.csv")
     rows = rows_of(tmp_path / "out.csv")

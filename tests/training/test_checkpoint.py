@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 from minidecode.loading.rnn import load_rnn
-from minidecode.models.rnn.common import BOM, EOM, NEWLINE, PAD, REVERSE, Config
+from minidecode.models.rnn.common import BOM, EOM, NEWLINE, PAD, REVERSE, RNNConfig
 from minidecode.training.checkpoint import save_checkpoint
 from minidecode.training.loop import initial_weights
 from minidecode.training.tokenizer import (
@@ -21,7 +21,7 @@ from minidecode.training.tokenizer import (
 )
 
 TEXTS = ["Hello there, it's me.", "Hello <eom> there"] * 3
-CONFIG = Config("attention", 300, 4)
+CONFIG = RNNConfig("attention", 300, 4)
 WEIGHTS = initial_weights(CONFIG, [((5,), (6,))], seed=0)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from minidecode.fast.gradients import LazySum
-from minidecode.models.rnn.common import NEWLINE, Config
+from minidecode.models.rnn.common import NEWLINE, RNNConfig
 from minidecode.models.rnn.layers import Layers
 from minidecode.models.rnn.network import ARCHITECTURES
 from minidecode.training.loss import dropout_at, losses
@@ -30,7 +30,7 @@ def assert_gradients_match(function, weights):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_weight_of_every_model(architecture):
-    config = Config(architecture, 10, 4, latent_size=3 * (architecture == "latent"))
+    config = RNNConfig(architecture, 10, 4, latent_size=3 * (architecture == "latent"))
     random = np.random.default_rng(0)
     shapes = ARCHITECTURES[architecture].shapes(config)
     weights = {name: random.normal(0, 0.5, shape) for name, shape in shapes.items()}

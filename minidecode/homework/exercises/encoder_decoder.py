@@ -8,7 +8,7 @@ from minidecode.homework.exercises import common
 from minidecode.homework.exercises.greedy import greedy
 from minidecode.homework.inputs import Inputs, normal, some_tokens
 from minidecode.models.rnn import classroom
-from minidecode.models.rnn.common import Config
+from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.layers import Layers
 from minidecode.step import Array, Step, Tokens
 
@@ -63,7 +63,7 @@ def step_after(weights: dict[str, Array], source: Tokens) -> Step:
 def models(rng: Generator, *lengths: tuple[int, int]) -> Inputs:
     """Random models, each with a source and a limit of these lengths, and no near tie to break."""
     for length, most in lengths:
-        shapes = classroom.shapes(Config("classroom", vocab_size=12, width=6))
+        shapes = classroom.shapes(RNNConfig("classroom", vocab_size=12, width=6))
         weights = {name: normal(rng, *shape) for name, shape in shapes.items()}
         source, (bom, eom) = some_tokens(rng, 12, length), rng.permutation(12)[:2].tolist()
         text, step = (

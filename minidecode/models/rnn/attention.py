@@ -15,7 +15,7 @@ al. 2015. Copying is the pointer-generator of See et al. 2017.
 import numpy as np
 
 from minidecode.models.rnn import classroom
-from minidecode.models.rnn.common import PAD, Config, Memory, Prediction, State
+from minidecode.models.rnn.common import PAD, Memory, Prediction, RNNConfig, State
 from minidecode.models.rnn.gru import sigmoid
 from minidecode.models.rnn.layers import Layers, Shapes, gru_shapes, linear_shapes
 from minidecode.step import Array, softmax
@@ -103,7 +103,7 @@ def predict(layers: Layers, state: State) -> Prediction:
     return Prediction(logits, copy_gate=sigmoid(layers.linear("copy_gate", readout)))
 
 
-def shapes(config: Config) -> Shapes:
+def shapes(config: RNNConfig) -> Shapes:
     width = config.width
     return {
         **classroom.shapes(config),

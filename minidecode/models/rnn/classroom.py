@@ -14,7 +14,7 @@ W numbers for each of B texts that are read side by side.
 Sutskever et al. 2014, "Sequence to Sequence Learning with Neural Networks".
 """
 
-from minidecode.models.rnn.common import PAD, Config, Memory, Prediction, State
+from minidecode.models.rnn.common import PAD, Memory, Prediction, RNNConfig, State
 from minidecode.models.rnn.layers import Layers, Shapes, gru_shapes
 from minidecode.step import Array
 
@@ -46,7 +46,7 @@ def predict(layers: Layers, state: State) -> Prediction:
     return Prediction(logits=h @ layers.weights["embedding"].T + layers.weights["output_bias"])
 
 
-def shapes(config: Config) -> Shapes:
+def shapes(config: RNNConfig) -> Shapes:
     return {
         "embedding": (config.vocab_size, config.width),
         "output_bias": (config.vocab_size,),

@@ -17,7 +17,7 @@ State = dict[str, Array]  # what the decoder updates at every step
 
 
 @dataclass(frozen=True)
-class Config:
+class RNNConfig:
     """The sizes of a model, as `config.json` holds them."""
 
     architecture: str
@@ -36,7 +36,7 @@ class Prediction(NamedTuple):
 class Architecture(Protocol):
     """Each model is a module with these four functions."""
 
-    def shapes(self, config: Config) -> Shapes:
+    def shapes(self, config: RNNConfig) -> Shapes:
         """The name and shape of every weight."""
 
     def encode(self, layers: Layers, source: Array) -> tuple[Memory, State]:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minidecode.models.rnn import classroom
-from minidecode.models.rnn.common import NEWLINE, PAD, Config, Memory, State
+from minidecode.models.rnn.common import NEWLINE, PAD, Memory, RNNConfig, State
 from minidecode.models.rnn.layers import Layers, Shapes, gru_shapes, linear_shapes
 from minidecode.step import Array
 
@@ -91,7 +91,7 @@ def decode(layers: Layers, memory: Memory, state: State, tokens: Array) -> list[
 predict = classroom.predict
 
 
-def shapes(config: Config) -> Shapes:
+def shapes(config: RNNConfig) -> Shapes:
     width, latent = config.width, config.latent_size
     return {
         **classroom.shapes(config),

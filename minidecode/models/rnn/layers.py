@@ -8,7 +8,7 @@ import numpy as np
 from minidecode.models.rnn import gru
 from minidecode.step import Array
 
-Weights = Mapping[str, Array]
+Parameters = Mapping[str, Array]
 Shapes = dict[str, tuple[int, ...]]
 Dropout = Callable[[Array], Array]
 Cell = Callable[[Array, Array, Array, Array, Array, Array], Array]  # called as `gru_step` is
@@ -20,7 +20,7 @@ def no_dropout(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Layers:
-    weights: Weights
+    weights: Parameters
     dropout: Dropout = no_dropout  # only training uses any
     gru_step: Cell = gru.gru_step
 

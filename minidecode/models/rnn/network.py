@@ -17,12 +17,12 @@ from minidecode.models.rnn.common import (
     PAD,
     REVERSE,
     Architecture,
-    Config,
     Memory,
+    RNNConfig,
     State,
     source_batch,
 )
-from minidecode.models.rnn.layers import Cell, Layers, Weights
+from minidecode.models.rnn.layers import Cell, Layers, Parameters
 from minidecode.step import Array, Step, Tokens, softmax
 
 ARCHITECTURES: dict[str, Architecture] = {
@@ -36,8 +36,8 @@ ARCHITECTURES: dict[str, Architecture] = {
 class RNN:
     """A trained encoder-decoder. `dataclasses.replace(rnn, gru_step=yours)` runs your own cell."""
 
-    config: Config
-    weights: Weights
+    config: RNNConfig
+    weights: Parameters
     gru_step: Cell = gru.gru_step
 
     def step(self, cache: bool = True) -> Step:

@@ -9,7 +9,7 @@ import numpy as np
 from minidecode.show.figures.common import (
     BLUE,
     GREY,
-    MOST_LABELS,
+    MAX_LABELS,
     RED,
     Figure,
     new_figure,
@@ -24,8 +24,8 @@ def counts(report: Report, top: int = 12) -> Figure:
 
     The right panel stretches each band to the same width, so that a narrow one can be read too.
     """
-    if not 0 < top <= MOST_LABELS:
-        raise ValueError(f"top must be from 1 to {MOST_LABELS}")
+    if not 0 < top <= MAX_LABELS:
+        raise ValueError(f"top must be from 1 to {MAX_LABELS}")
     events = list(report.events[:top])
     events += [event for event in report.failures if event not in events][:top]
     expected, observed, low, high = np.array(

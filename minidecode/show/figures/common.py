@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError('figures need matplotlib: pip install ".[plot]"') from error
 
 BLUE, GREY, RED = "#14457f", "#c3cad4", "#b3261e"
-MOST_LABELS = 60  # more tokens than this along an axis are too small to read
+MAX_LABELS = 60  # more tokens than this along an axis are too small to read
 
 
 def new_figure(

@@ -12,7 +12,7 @@ from minidecode.filters import Filter
 from minidecode.show.figures.common import (
     BLUE,
     GREY,
-    MOST_LABELS,
+    MAX_LABELS,
     RED,
     Figure,
     new_figure,
@@ -27,8 +27,8 @@ def filtering(
     logits: Array, filters: Mapping[str, Filter], model: Vocabulary, top: int = 15
 ) -> Figure:
     """The `top` likeliest tokens of one row of logits (V,), before and after each filter alone."""
-    if logits.ndim != 1 or not filters or not 0 < top <= MOST_LABELS:
-        raise ValueError(f"give one row of logits, some filters, and a top from 1 to {MOST_LABELS}")
+    if logits.ndim != 1 or not filters or not 0 < top <= MAX_LABELS:
+        raise ValueError(f"give one row of logits, some filters, and a top from 1 to {MAX_LABELS}")
     before = on_host(softmax(checked(logits)))
     tokens = largest(before, top)
     figure, panels = new_figure(1, len(filters), 1.2 + 2.8 * len(filters), 1.4 + len(tokens) / 4.5)
@@ -54,12 +54,12 @@ def token_probabilities(outputs: Mapping[str, Completion], model: Vocabulary) ->
     if not outputs:
         raise ValueError("there are no outputs to draw")
     longest = max(len(output.tokens) for output in outputs.values())
-    size = 2.5 + min(longest, MOST_LABELS) / 5, 0.3 + 2 * len(outputs)
+    size = 2.5 + min(longest, MAX_LABELS) / 5, 0.3 + 2 * len(outputs)
     figure, panels = new_figure(len(outputs), 1, *size, sharex=False)
     for panel, (name, output) in zip(panels, outputs.items()):
         places = range(len(output.tokens))
         panel.bar(places, np.exp(output.token_logprobs), color=BLUE)
-        if longest <= MOST_LABELS:
+        if longest <= MAX_LABELS:
             panel.set_xticks(
                 places, token_names(model, output.tokens), rotation=90, parse_math=False
             )

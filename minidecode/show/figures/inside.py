@@ -13,7 +13,7 @@ from minidecode.loading.codec import Prompt
 from minidecode.model import Model
 from minidecode.models.rnn.network import RNN
 from minidecode.show.figures.common import (
-    MOST_LABELS,
+    MAX_LABELS,
     Figure,
     new_figure,
     token_names,
@@ -42,7 +42,7 @@ def attention(
     prefix = model.codec.prefix(prompt)
     weights = on_host(model.network.attention(prefix + output.tokens))[-len(output.tokens) :]
     source = model.network.source_of(prefix) + model.eos[:1]  # the encoder ends every source so
-    rows, columns = (min(count, MOST_LABELS) for count in weights.shape)
+    rows, columns = (min(count, MAX_LABELS) for count in weights.shape)
     figure, [panel] = new_figure(1, 1, 3 + columns / 3.5, 2 + rows / 3.5)
     figure.colorbar(_heat_map(panel, weights, model, output.tokens, source), label="attention")
     panel.set(xlabel="source", ylabel="output")
@@ -64,7 +64,7 @@ def _attention_heads(
 
     columns = math.ceil(math.sqrt(len(heads)))
     rows = math.ceil(len(heads) / columns)
-    side = max(2.2, len(trace.tokens) / 6) if len(trace.tokens) <= MOST_LABELS else 4
+    side = max(2.2, len(trace.tokens) / 6) if len(trace.tokens) <= MAX_LABELS else 4
     size = 2.4 + columns * side, 0.6 + rows * (side + 1.1)
     figure, panels = new_figure(rows, columns, *size, sharex=False)
     for panel, head in zip(panels, heads):
@@ -84,8 +84,8 @@ def logit_lens(model: Model, prompt: Prompt, last: int = 8) -> Figure:
 
     The darker a cell, the likelier its token. The top row is the model's real prediction.
     """
-    if last not in range(1, MOST_LABELS + 1):
-        raise ValueError(f"last must be from 1 to {MOST_LABELS}")
+    if last not in range(1, MAX_LABELS + 1):
+        raise ValueError(f"last must be from 1 to {MAX_LABELS}")
     trace = model.trace(prompt)
     tokens, depths = trace.tokens[-last:], range(len(trace.hidden))
     trace = replace(trace, hidden=trace.hidden[:, -last:], logits=trace.logits[-last:])
@@ -111,7 +111,7 @@ def logit_lens(model: Model, prompt: Prompt, last: int = 8) -> Figure:
 
 def _heat_map(panel: Any, weights: Array, model: Model, rows: Tokens, columns: Tokens) -> Any:
     image = panel.imshow(weights, cmap="Blues", vmin=0, vmax=1)
-    if max(len(rows), len(columns)) <= MOST_LABELS:
+    if max(len(rows), len(columns)) <= MAX_LABELS:
         panel.set_xticks(
             range(len(columns)), token_names(model, columns), rotation=90, parse_math=False
         )

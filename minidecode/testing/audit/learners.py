@@ -67,7 +67,7 @@ class Bands:
 class Repeats:
     """Expect the same prefix to lead to the same token again, as it does if a seed is reused."""
 
-    MOST_PREFIXES = 20_000
+    MAX_PREFIXES = 20_000
 
     def __init__(self) -> None:
         self.next_token: dict[int, int] = {}  # by the hash of the prefix
@@ -75,7 +75,7 @@ class Repeats:
     def ratio(self, position: Position) -> float:
         key, token = hash(position.prefix), position.token
         earlier = self.next_token.get(key)
-        if earlier is not None or len(self.next_token) < self.MOST_PREFIXES:
+        if earlier is not None or len(self.next_token) < self.MAX_PREFIXES:
             self.next_token[key] = token
         if earlier is None:
             return 1.0

@@ -16,7 +16,7 @@ from minidecode.testing.audit.tally import Tally
 from minidecode.testing.inputs import as_floats, require_alpha
 
 BATCH = 256  # positions whose logits are held at once
-MOST_PROMPT_TOKENS = 1024  # a batch ends early past this, since the cache must hold all its prompts
+MAX_PROMPT_TOKENS = 1024  # a batch ends early past this, since the cache must hold all its prompts
 
 
 def assert_outputs_from(model: Model | Step, outputs: Iterable[Any], **claim: Any) -> AuditReport:
@@ -99,7 +99,7 @@ def _batches(texts: Sequence[Text]) -> Iterator[list[Draw]]:
         for token in text.tokens:
             batch.append(Draw(text, parent, token))
             parent = Hypothesis(parent.prompt, parent, token)
-            if len(batch) == BATCH or prompt_tokens > MOST_PROMPT_TOKENS:
+            if len(batch) == BATCH or prompt_tokens > MAX_PROMPT_TOKENS:
                 yield batch
                 batch, prompt_tokens = [], 0
     if batch:

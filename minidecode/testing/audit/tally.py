@@ -21,7 +21,7 @@ from minidecode.testing.audit.rivals import (
     weight,
 )
 
-MOST_TO_FIT = 1536  # the search for the best fit uses this many positions, from the start
+MAX_TO_FIT = 1536  # the search for the best fit uses this many positions, from the start
 
 
 class Tally:
@@ -38,7 +38,7 @@ class Tally:
     @property
     def has_enough(self) -> bool:
         """Whether more tokens would change neither the verdict nor the best fit."""
-        return bool(self.failed_after) and len(self.curve) >= MOST_TO_FIT
+        return bool(self.failed_after) and len(self.curve) >= MAX_TO_FIT
 
     @property
     def weights(self) -> Array:
@@ -63,7 +63,7 @@ class Tally:
             ratios.append([learner.ratio(position) for learner in self.learners])
 
         summary = cells.stacked(summaries)
-        if len(self.curve) < MOST_TO_FIT:
+        if len(self.curve) < MAX_TO_FIT:
             self.summaries.append(summary)
         steps = np.hstack([self._listed_steps(summary), log_ratio(np.array(ratios), 1.0)])
         running = self.totals + steps.cumsum(axis=0)  # (tokens, rivals and learners)
@@ -107,7 +107,7 @@ class Tally:
         fit, score = best_fit(Positions(cells.stacked(self.summaries), self.claim.sampler))
         listed, learnt = np.split(self.totals, [len(self.rivals)])
         # The search saw only the first tokens, and a slight fault may need all of them to show.
-        if len(self.curve) > MOST_TO_FIT and listed.max() - COST_OF_A_CHANGE > score:
+        if len(self.curve) > MAX_TO_FIT and listed.max() - COST_OF_A_CHANGE > score:
             fit, score = self.rivals[listed.argmax()], listed.max() - COST_OF_A_CHANGE
         if learnt.max() > score and learnt.max() > 0:
             return None, self.learners[learnt.argmax()].finding()
