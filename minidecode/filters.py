@@ -6,7 +6,8 @@ cut off that tail, and they differ in where they cut.
 
 A filter takes logits and returns new logits, with -inf for the tokens that it removes. The next
 softmax shares out their probability, so each filter in a chain sees what the last one left,
-renormalised. They take one row (V,) or a batch (B, V), and never change their input.
+renormalised. They take one row (V,) or a batch (B, V), and never change their input. `generate`
+always passes a batch.
 """
 
 import math
@@ -16,15 +17,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from minidecode.settings import (
-    COUNT,
-    FRACTION,
-    Biases,
-    FilterMethod,
-    Number,
-    PenaltyMethod,
-    Setting,
-)
 from minidecode.step import Array, check_ids, checked, entropy, log_softmax, shifted, softmax
 
 Filter = Callable[[Array], Array]
@@ -52,7 +44,8 @@ def top_k(logits: Array, k: int) -> Array:
     [-inf, 3.0, -inf, 2.0]
     """
     _require("top_k", k, most=math.inf)
-    keep = is_among_best(checked(logits), operator.index(k)) | (k == 0)
+    best_first = sort_descending(checked(logits))
+    keep = is_among_best(logits, best_first, operator.index(k)) | (k == 0)
     return np.where(keep, logits, -np.inf)
 
 
@@ -66,25 +59,29 @@ def top_p(logits: Array, p: float) -> Array:
     [0.3, 0.0, 0.0, 0.5]
     """
     _require("top_p", p)
-    probs = softmax(checked(logits))
-    likeliest_first = np.sort(probs, axis=-1)[..., ::-1]
-    running_sum = likeliest_first.cumsum(axis=-1, dtype=np.float64)
+    best_first = sort_descending(checked(logits))
+    probs = softmax(best_first)
+    running_sum = probs.cumsum(axis=-1, dtype=np.float64)
     # Keep the tokens that leave the sum short of p, and the next one, which takes it there.
     count = (running_sum < p - ROUNDING).sum(axis=-1, keepdims=True) + 1
-    keep = is_among_best(logits, count) | (p == 1)  # rounding can take the sum to 1 too soon
+    keep = is_among_best(logits, best_first, count) | (p == 1)  # rounding can reach 1 too soon
     return np.where(keep, logits, -np.inf)
 
 
-def is_among_best(scores: Array, count: Array | int) -> Array:
+def sort_descending(scores: Array) -> Array:
+    return np.sort(scores, axis=-1)[..., ::-1].copy()  # NumPy is slow on a reversed view
+
+
+def is_among_best(scores: Array, best_first: Array, count: Array | int) -> Array:
     """True for the `count` highest scores of each row. Of equal scores, the lowest ids win.
 
-    >>> is_among_best(np.array([1, 5, 1, 1]), 2).tolist()
+    >>> scores = np.array([1, 5, 1, 1])
+    >>> is_among_best(scores, sort_descending(scores), 2).tolist()
     [True, True, False, False]
     """
-    highest_first = np.sort(scores, axis=-1)[..., ::-1]
     counts = np.ones_like(scores[..., :1], dtype=int) * count  # one for each row
     last_place = counts.clip(1, scores.shape[-1]) - 1
-    threshold = np.take_along_axis(highest_first, last_place, axis=-1)  # the lowest score to stay
+    threshold = np.take_along_axis(best_first, last_place, axis=-1)  # the lowest score to stay
     keep = scores >= threshold
     if (keep.sum(axis=-1, keepdims=True) > counts).any():  # too many tie for the last place
         above, tied = scores > threshold, scores == threshold
@@ -112,7 +109,8 @@ def typical(logits: Array, p: float) -> Array:
     typical_first = np.take_along_axis(np.exp(logprobs), np.argsort(distance, axis=-1), axis=-1)
     running_sum = typical_first.cumsum(axis=-1, dtype=np.float64)
     count = (running_sum < p - ROUNDING).sum(axis=-1, keepdims=True) + 1
-    return np.where(is_among_best(-distance, count) | (p == 1), logits, -np.inf)
+    keep = is_among_best(-distance, sort_descending(-distance), count) | (p == 1)
+    return np.where(keep, logits, -np.inf)
 
 
 def epsilon(logits: Array, cutoff: float) -> Array:
@@ -196,75 +194,3 @@ def _float_type(logits: Array) -> np.dtype:
 def _require(name: str, value: float, most: float = 1) -> None:
     if not (0 <= value <= most and math.isfinite(value)):
         raise ValueError(f"{name} must be a finite number from 0 to {most}, not {value}")
-
-
-# The rest of this file offers them to `generate`, which applies them in this order.
-METHODS = [
-    PenaltyMethod(
-        logit_bias,
-        Setting("logit_bias", None, Biases(), "Add to a token's logit. -inf bans the token."),
-        tokens=None,
-    ),
-    PenaltyMethod(
-        repetition_penalty,
-        Setting(
-            "repetition_penalty", 1.0, Number(1e-3, 1e3), "Above 1, avoid tokens already seen."
-        ),
-        tokens="prompt and output",
-    ),
-    PenaltyMethod(
-        frequency_penalty,
-        Setting("frequency_penalty", 0.0, Number(-1e3, 1e3), "Lower a logit by this for each use."),
-        tokens="output",
-    ),
-    PenaltyMethod(
-        presence_penalty,
-        Setting("presence_penalty", 0.0, Number(-1e3, 1e3), "Lower a logit by this after any use."),
-        tokens="output",
-    ),
-    PenaltyMethod(
-        no_repeat_ngram,
-        Setting("no_repeat_ngram_size", 0, COUNT, "Never repeat a run of this many tokens."),
-        tokens="prompt and output",
-    ),
-    FilterMethod(
-        temperature,
-        Setting("temperature", None, Number(), "Divide the logits by this. 0 is greedy."),
-    ),
-    FilterMethod(
-        top_k,
-        Setting("top_k", 0, COUNT, "Keep only this many of the likeliest tokens."),
-    ),
-    FilterMethod(
-        top_p,
-        Setting("top_p", 1.0, FRACTION, "Keep the likeliest tokens, up to this total probability."),
-    ),
-    FilterMethod(
-        min_p,
-        Setting(
-            "min_p",
-            0.0,
-            FRACTION,
-            "Keep the tokens with at least this share of the best one's probability.",
-        ),
-    ),
-    FilterMethod(
-        typical,
-        Setting(
-            "typical_p", 1.0, FRACTION, "Like top-p, but take tokens of average surprise first."
-        ),
-    ),
-    FilterMethod(
-        epsilon,
-        Setting("epsilon_cutoff", 0.0, FRACTION, "Keep the tokens with at least this probability."),
-    ),
-    FilterMethod(
-        eta,
-        Setting(
-            "eta_cutoff",
-            0.0,
-            FRACTION,
-            "Like the epsilon cutoff, but it drops when the model is unsure.",
-        ),
-    ),
-]

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from minidecode.decoders.hypothesis import Completion
-from minidecode.decoders.methods import MAX_SEQUENCES, Settings
+from minidecode.fast import cuda
 from minidecode.generation import score as scoring
 from minidecode.generation.chat import chat_start
-from minidecode.generation.engine import Engine
-from minidecode.generation.healing import Start, heal
-from minidecode.generation.keywords import Keywords, lists_settings
+from minidecode.generation.generate import SecondModel
+from minidecode.generation.healing import heal
+from minidecode.generation.keywords import MAX_SEQUENCES, Keywords, lists_settings
 from minidecode.generation.run import Run
 from minidecode.generation.score import Score
-from minidecode.generation.settings import SETTINGS, parse
+from minidecode.generation.settings import Settings, parse
 from minidecode.loading.checkpoint import Checkpoint, read_checkpoint
-from minidecode.loading.codec import Prompt, codec_of
+from minidecode.loading.codec import Prompt
 from minidecode.loading.template import Messages, Variables
-from minidecode.models.trace import Trace, trace
-from minidecode.models.transformer import Transformer
-from minidecode.settings import ModelName
-from minidecode.step import Step, Tokens
+from minidecode.models.trace import Trace
+from minidecode.step import Array, Step, Tokens
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,31 +31,26 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def load(name: str | Path = DEFAULT_MODEL, device: str = "cpu", fast: bool = True) -> Model:
     """Open a model by its hub name, its folder or its bundled name, on "cpu" or "cuda".
 
-    With `fast=False`, only the textbook code runs, and nothing from minidecode/fast.
+    With `fast=False`, sequences run one at a time, on the plain cache and NumPy's own products.
     """
     if device not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
     if not isinstance(name, str | Path) or not name:
         raise ValueError(f"a model is given by a name or a folder, not {name!r}")
-    if device == "cpu":
-        return Model(read_checkpoint(name, np.asarray), device, fast)
-    from minidecode.fast.cuda import cupy
-
-    return Model(read_checkpoint(name, cupy().asarray), device, fast)
+    model = Model(read_checkpoint(name, device, fast), device, fast)
+    if device == "cuda":
+        cuda.release_with(model)
+    return model
 
 
 class Model:
-    """A network, the engine that runs it, and its codec for text. Threads can share one."""
+    """A network, and its codec for text. Threads can share one."""
 
     def __init__(self, checkpoint: Checkpoint, device: str = "cpu", fast: bool = True) -> None:
-        self.name, self.device, self.fast = checkpoint.name, device, fast
-        self.engine = Engine(checkpoint.network, device)
-        if fast:
-            from minidecode.fast.engine import FastEngine
-
-            self.engine = FastEngine(checkpoint.network, device)
-        self.network, self.codec = self.engine.network, codec_of(checkpoint)
-        self.tokenizer, self.bos, self.eos = checkpoint.tokenizer, checkpoint.bos, checkpoint.eos
+        self.checkpoint, self.device, self.fast = checkpoint, device, fast
+        self.network, self.codec = checkpoint.network, checkpoint.codec
+        self.name, self.tokenizer = self.codec.name, self.codec.tokenizer
+        self.bos, self.eos = self.codec.bos, self.codec.eos
         self.vocab_size, self.context = self.network.vocab_size, self.network.context
         self._others: dict[str, Model] = {}  # drafts and amateurs, by name
         self._chat_steps: deque[Step] = deque(maxlen=4)  # caches that no chat is using just now
@@ -84,7 +76,9 @@ class Model:
 
     def step(self, cache: bool = True) -> Step:
         """The function from prefixes to next-token logits, with a fresh cache or with none."""
-        return self.engine.step(cache)
+        if not cache:
+            return self.network.uncached_step
+        return self.checkpoint.fast_cache() if self.fast else self.checkpoint.plain_cache()
 
     @lists_settings
     def generate(
@@ -94,7 +88,8 @@ class Model:
         **settings: Unpack[Keywords],
     ) -> list[Completion]:
         """Continue a prompt, or each of a list. A prompt is a string or a tuple of token ids."""
-        return self.start(prompt, max_new_tokens, **settings).completions()
+        run = self.start(prompt, max_new_tokens, **settings)  # this only checks and prepares
+        return run.completions()
 
     @lists_settings
     def stream(
@@ -134,7 +129,7 @@ class Model:
                 if len(prompts) == 1:
                     raise
                 raise ValueError(f"prompt {number}: {error}") from None
-        return self._run(step or self.step(), starts, parsed)
+        return Run(self, step or self.step(), starts, parsed)
 
     @lists_settings
     def chat(
@@ -176,9 +171,7 @@ class Model:
             step = self._chat_steps.pop()
         except IndexError:
             step = self.step()
-        run = self._run(step, [start], parsed)
-        run.when_done.append(lambda: self._chat_steps.append(step))
-        return run
+        return Run(self, step, [start], parsed, when_done=partial(self._chat_steps.append, step))
 
     def score(
         self,
@@ -195,27 +188,42 @@ class Model:
         A long text is read in windows of `window` tokens, `stride` apart: by default the model's
         context, and half of that. `progress` is told how many tokens are done, and of how many.
         """
-        how = progress, window, stride, SETTINGS["token_healing"].check(token_healing)
-        return scoring.score(self.engine, self.codec, text, prompt, *how)
+        return scoring.score(
+            self.step, self.codec, text, prompt, progress, window, stride, token_healing
+        )
 
     def trace(self, prompt: Prompt) -> Trace:
         """A transformer's hidden vectors, attention, keys, values and logits for each token."""
-        if not isinstance(self.network, Transformer):
+        if not self.checkpoint.trace:
             raise ValueError(
-                f"trace looks inside a transformer, but {self.name} is an RNN: try {DEFAULT_MODEL}"
+                f"trace looks inside a transformer that continues its prompt, which {self.name} "
+                f"is not: try {DEFAULT_MODEL}"
             )
-        return trace(self.network, self.codec.prompt_ids(prompt))
+        return self.checkpoint.trace(self.codec.prompt_ids(prompt))
 
-    def _run(self, step: Step, starts: Sequence[Start], settings: Settings) -> Run:
-        names = [name for name in settings.changed if isinstance(SETTINGS[name].kind, ModelName)]
-        others = {name: self._other(settings[name], name) for name in names}
-        return Run(self.engine, self.codec, step, starts, settings, others)
+    def second_models(self, settings: Settings) -> dict[str, SecondModel]:
+        """Those that the settings consult, by the name of the setting."""
+        models = {}
+        for role in ("draft", "amateur"):
+            if settings[role] is not None:
+                other = self._other(settings[role], role)
+                step = other.step()
+                if self.codec.has_latent and not other.codec.has_latent:
+                    step = partial(_without_latent, step, other.vocab_size)
+                models[role] = SecondModel(step, other.context)
+        if settings["mmi"]:
+            if not self.codec.reversible:
+                raise ValueError(
+                    "mmi needs a model that was also trained in reverse, such as dialogue"
+                )
+            models["mmi"] = SecondModel(self.step(), self.context)
+        return models
 
     def _other(self, other: Model | str | Path, role: str) -> Model:
         """A second model, which must give each id the same meaning."""
         if not isinstance(other, Model):
             other = self._others.get(str(other)) or load(other, self.device, self.fast)
-        if self._others.get(other.name) is not other:
+        if other is not self and self._others.get(other.name) is not other:
             ours, theirs = (
                 (m.vocab_size, m.tokenizer.get_vocab(), type(m.codec)) for m in (self, other)
             )
@@ -227,3 +235,7 @@ class Model:
                 raise ValueError(f"the {role} model is on {other.device}, not {self.device}")
             self._others[other.name] = other
         return other
+
+
+def _without_latent(step: Step, vocab_size: int, prefixes: Sequence[Tokens]) -> Array:
+    return step([prefix[1:] if prefix[0] >= vocab_size else prefix for prefix in prefixes])

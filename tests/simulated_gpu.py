@@ -29,12 +29,15 @@ def each(function, value):
 
 def unwrap(value, host_allowed=False):
     if isinstance(value, np.ndarray) and value.ndim:
-        assert host_allowed, "a host array met a device array"
+        if not host_allowed:
+            raise TypeError("a host array met a device array")
         outside_capture("a copy to the device")
     return value.host if isinstance(value, DeviceArray) else value
 
 
 def launch(function, *args, host_allowed=False, **kwargs):
+    if "where" in kwargs or "initial" in kwargs:
+        raise TypeError("CuPy's reductions take no `where` or `initial`")
     args = each(lambda value: unwrap(value, host_allowed), args)
     kwargs = {key: each(unwrap, value) for key, value in kwargs.items()}
     result = function(*args, **kwargs)
@@ -140,6 +143,10 @@ class Stream(nullcontext):
         return SimpleNamespace(launch=replay)
 
 
+def pool():
+    return SimpleNamespace(malloc=None, free_all_blocks=lambda: outside_capture("freeing memory"))
+
+
 def column_major(address, rows, columns, leading, stride, count):
     assert leading >= rows
     size = stride * (count - 1) + leading * (columns - 1) + rows
@@ -169,11 +176,12 @@ MODULES = {
         zeros=lambda *args: launch(np.zeros, *args),
         empty=lambda *args: launch(np.empty, *args),
         ascontiguousarray=lambda x: launch(np.ascontiguousarray, x),
+        get_default_memory_pool=pool,
         cuda=SimpleNamespace(
             Stream=Stream,
             Device=Stream,
             get_current_stream=Stream,
-            MemoryPool=lambda: SimpleNamespace(malloc=None),
+            MemoryPool=pool,
             using_allocator=nullcontext,
         ),
     ),

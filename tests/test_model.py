@@ -1,7 +1,7 @@
 """`Model`: with and without fast/, from several threads, and as an editor sees it."""
 
 import inspect
-import subprocess
+import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,33 +11,25 @@ import pytest
 from checkpoints import edit_json
 
 import minidecode
-from minidecode.generation.keywords import Keywords
-from minidecode.generation.settings import SETTINGS
+from minidecode.generation.keywords import SETTINGS, Keywords
+from minidecode.models.cache import KVCache
 from minidecode.testing import tiny_model
 
 SETTINGS_TO_COMPARE = [{}, {"top_p": 0.9, "top_k": 40, "num_return_sequences": 2}, {"num_beams": 2}]
 
 
-def test_smollm2_gives_the_same_text_with_nothing_from_fast(from_hub):
-    code = f"""
-import sys
-sys.modules["minidecode.fast"] = None  # so that importing it fails
-import minidecode
-model = minidecode.load(fast=False)
-print(ascii([
-    result.text
-    for settings in {SETTINGS_TO_COMPARE}
-    for result in model.generate("The weather today is", 6, seed=0, **settings)
-]))"""
-    generate = partial(from_hub().generate, "The weather today is", 6, seed=0)
-    expected = [c.text for settings in SETTINGS_TO_COMPARE for c in generate(**settings)]
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout.strip() == ascii(expected), done.stderr
-    assert expected[0].startswith(" very cold and windy.")
+def test_smollm2_gives_the_same_text_without_fast(from_hub):
+    def texts(model):
+        generate = partial(model.generate, "The weather today is", 6, seed=0)
+        return [c.text for settings in SETTINGS_TO_COMPARE for c in generate(**settings)]
+
+    expected, plain = texts(from_hub()), minidecode.load(fast=False)
+    assert isinstance(plain.step(), KVCache)
+    assert texts(plain) == expected and expected[0].startswith(" very cold and windy.")
 
 
 @pytest.mark.parametrize("settings", SETTINGS_TO_COMPARE, ids=" ".join)
-def test_an_rnn_gives_the_same_text_with_nothing_from_fast(settings):
+def test_an_rnn_gives_the_same_text_without_fast(settings):
     models = [minidecode.load("shakespeare", fast=fast) for fast in (True, False)]
     quick, plain = (m.generate(["Where are you?", "Help!"], seed=0, **settings) for m in models)
     assert [c.tokens for c in quick] == [c.tokens for c in plain]
@@ -70,6 +62,15 @@ def test_each_thread_gets_what_it_would_alone(talker, name):
     finally:
         sys.setswitchinterval(interval)
     assert work(0) == alone[0]
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("name", ["transformer", "dialogue"])
+def test_a_model_can_be_pickled_after_a_chat(talker, name, fast):
+    model = minidecode.load(talker.name if name == "transformer" else name, fast=fast)
+    messages = [{"role": "user", "content": "Hello"}]
+    reply = "".join(model.chat(messages, 5))
+    assert "".join(pickle.loads(pickle.dumps(model)).chat(messages, 5)) == reply
 
 
 def test_chat_passes_variables_to_the_template_and_continues_a_reply(talker):

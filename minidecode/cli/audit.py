@@ -72,6 +72,7 @@ def audit(
     file: Path,
     name: str,
     device: str,
+    fast: bool,
     as_json: bool,
     figure: Path | None,
     order: str,
@@ -100,7 +101,7 @@ def audit(
             raise click.UsageError("--figure must name a .png, .svg or .pdf file other than FILE.")
         writable(figure)
     names = re.findall(r"\w+", order.lower().replace("-", "_"))
-    model, other = load(name, device), load(suspect, device) if suspect else None
+    model, other = load(name, device, fast), load(suspect, device, fast) if suspect else None
     with token_progress() as show:
         report = audit_outputs(
             model, outputs, order=names, suspect=other, progress=show, **settings

@@ -31,7 +31,12 @@ from minidecode.model import CHAT_MODEL, load
 )
 @setting_options()
 def chat(
-    name: str, device: str, system: str | None, variables: Variables | None, **settings: Any
+    name: str,
+    device: str,
+    fast: bool,
+    system: str | None,
+    variables: Variables | None,
+    **settings: Any,
 ) -> None:
     """Talk with a model: each line is a message, and Ctrl-D ends the chat.
 
@@ -44,7 +49,7 @@ def chat(
     minidecode chat --model dialogue --num-beams 50 --mmi bidi
     """
     parse(settings)
-    model = load(name, device)
+    model = load(name, device, fast)
     messages: Messages = [{"role": "system", "content": system}] if system else []
     hello = {"role": "user", "content": "Hello"}
     model.start_chat([*messages, hello], settings, variables)  # report any mistake straight away

@@ -56,6 +56,7 @@ def compare(
     references: Path | None,
     name: str,
     device: str,
+    fast: bool,
     as_json: bool,
     csv: Path | None,
     plot: Path | None,
@@ -73,7 +74,7 @@ def compare(
     parse(settings)  # report a mistake before any download
     if len(prompts) == 1 and samples is None and not (file or methods or references or csv or plot):
         [prompt] = given_texts(*prompts)
-        side_by_side(load(name, device), prompt, settings, as_json)
+        side_by_side(load(name, device, fast), prompt, settings, as_json)
         return
 
     if bool(prompts) == bool(file):
@@ -90,7 +91,7 @@ def compare(
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from error
 
-    comparison = run_and_print(experiment, load(name, device), as_json)
+    comparison = run_and_print(experiment, load(name, device, fast), as_json)
     if csv:
         comparison.save_csv(csv)
     if plot:

@@ -31,6 +31,7 @@ def generate(
     file: Path | None,
     name: str,
     device: str,
+    fast: bool,
     as_json: bool,
     html: Path | None,
     svg: Path | None,
@@ -50,7 +51,7 @@ def generate(
     minidecode generate "My plan is" --num-beams 4 --html search.html
     """
     from minidecode import show
-    from minidecode.show.replays import RunReplay
+    from minidecode.show.runs import record_replay
 
     count = parse(settings)["num_return_sequences"]  # report a mistake before any download
     texts = given_texts(*prompts)
@@ -60,20 +61,19 @@ def generate(
     outputs = [writable(path) for path in (html, svg) if path]
     if len({*outputs, file and file.resolve()}) <= len(outputs):
         raise click.UsageError("--html, --svg and --prompts must name different files.")
-    model = load(name, device)
+    model = load(name, device, fast)
     run = model.start(list(texts), **settings)
     leads = texts if model.codec.continues_prompt else [""] * len(texts)
-    replay = RunReplay(run) if outputs else None
+    finish_replay = record_replay(run) if outputs else None
     if explain:  # the tables come first, and stay out of JSON's way
         show.explain(run, sys.stderr if as_json else sys.stdout)
-        run.completions()
 
     if run.streams and not as_json:
         print(printable(leads[0]), end="", flush=True)
         print_stream(run)
     else:
         with progress_bar(run):
-            results = run.by_prompt
+            results = run.by_prompt()
         for index, completions in enumerate(results):
             for rank, completion in enumerate(completions, 1):
                 if as_json:
@@ -86,8 +86,8 @@ def generate(
                 print(printable(leads[index] + completion.text))
     if not as_json:
         report(run)
-    if replay:
-        replay.conclude()
+    if finish_replay:
+        replay = finish_replay()
         if html:
             replay.save_html(html)
         if svg:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from minidecode.cli import own_code
 from minidecode.cli.audit import audit
 from minidecode.cli.chat import chat
 from minidecode.cli.compare import compare
@@ -23,17 +24,15 @@ class Commands(click.Group):
         """click itself deals with Ctrl-C, and with a reader that closes the pipe."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
+        own_code.loaded.clear()
         try:
             return super().main(*args, **kwargs)
         except MemoryError as error:
             message = f"out of memory: {error}"
-        except Exception as error:
-            notes = getattr(error, "__notes__", [])  # a note says that it was the user's own code
-            if not notes and not isinstance(error, ValueError | OSError):
+        except (ValueError, OSError) as error:
+            if own_code.raised_in_own_code(error):
                 raise
-            message = "\n".join(
-                [f"{type(error).__name__}: {error}" if notes else str(error), *notes]
-            )
+            message = str(error)
             if getattr(error, "errno", None) == errno.ENOSPC:  # or Python would retry as it exits
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         click.echo(f"Error: {printable(message)}", err=True)

@@ -9,8 +9,8 @@ import click
 
 from minidecode.cli.options import setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Methods
-from minidecode.generation.settings import SETTINGS
-from minidecode.settings import Biases, Texts
+from minidecode.generation.keywords import SETTINGS
+from minidecode.generation.kinds import Biases, Texts
 
 # A comma ends a value only if another NAME= follows, so that `stop=,` can be written.
 SEPARATOR = re.compile(r",(?=\s*[\w-]+\s*=)")

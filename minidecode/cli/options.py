@@ -9,15 +9,14 @@ from typing import IO, Any, TypeVar
 import click
 
 from minidecode.cli.own_code import OwnFunction
-from minidecode.generation.settings import SETTINGS
-from minidecode.settings import (
+from minidecode.generation.keywords import SETTINGS, Setting
+from minidecode.generation.kinds import (
     Biases,
     Function,
     Functions,
     ModelName,
     Number,
     OneOf,
-    Setting,
     Texts,
 )
 
@@ -34,23 +33,28 @@ def model_options(default: str) -> Callable[[Command], Command]:
         default="cpu",
         help="cuda means an NVIDIA GPU.",
     )
-    return lambda command: name(device(command))
+    fast = click.option(
+        "--fast/--no-fast",
+        default=True,
+        help="--no-fast runs one sequence at a time, on the plain KV cache.",
+    )
+    return lambda command: name(device(fast(command)))
 
 
 def setting_options(*only: str) -> Callable[[Command], Command]:
     """An option for each of the settings, or for `only` these."""
 
     def decorate(command: Command) -> Command:
-        for setting in reversed(SETTINGS.values()):
-            if setting.name in only or not only:
-                command = _option(setting)(command)
+        for name, setting in reversed(SETTINGS.items()):
+            if name in only or not only:
+                command = _option(name, setting)(command)
         return command
 
     return decorate
 
 
-def _option(setting: Setting) -> Callable[[Command], Command]:
-    flag = "--" + setting.name.replace("_", "-")
+def _option(name: str, setting: Setting) -> Callable[[Command], Command]:
+    flag = "--" + name.replace("_", "-")
     how: dict[str, Any] = {"default": None, "help": setting.help}
     match setting.kind:
         case OneOf(values=(True, False)):
@@ -71,8 +75,9 @@ def _option(setting: Setting) -> Callable[[Command], Command]:
             how |= {"type": OwnFunction(), "multiple": True}
         case ModelName():
             how["metavar"] = "MODEL"
-    how["help"] += " May be repeated." * how.get("multiple", False)
-    return click.option(flag, setting.name, **how)
+    if how.get("multiple"):
+        how["help"] += " May be repeated."
+    return click.option(flag, name, **how)
 
 
 def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int | str, float]:
@@ -114,7 +119,7 @@ def given_texts(*arguments: str) -> list[str]:
 
 @contextmanager
 def token_progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar like that one, which is moved by calling show(tokens done, tokens in all)."""
+    """Yield a callback (done, total) that updates a progress bar."""
     from tqdm import tqdm
 
     with tqdm(unit="token", leave=False, disable=None) as bar:

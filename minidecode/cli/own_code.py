@@ -4,11 +4,17 @@ import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 import click
 
-from minidecode.decoders.blame import blamed_on
+loaded: dict[Path, dict[str, Any]] = {}  # the names that each of the user's files defines
+
+
+def raised_in_own_code(error: BaseException) -> bool:
+    """Whether the traceback passes through one of the user's files, and so is worth showing."""
+    return any(Path(frame.filename) in loaded for frame in extract_tb(error.__traceback__))
 
 
 class OwnFunction(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
@@ -28,11 +34,10 @@ class OwnFunction(click.ParamType):  # type: ignore[type-arg]  # not generic in 
             )
         if not (path := Path(file).expanduser().absolute()).is_file():
             self.fail(f"there is no file {file}")
-        files = ctx.meta.setdefault(__name__, {}) if ctx else {}  # so that each runs only once
-        if path not in files:
+        if not loaded.get(path):
             sys.path.append(str(path.parent))  # so that it can import the files beside it
-            with blamed_on(file):
-                files[path] = runpy.run_path(str(path))
-        if not callable(function := files[path].get(name)):
+            loaded[path] = {}  # listed first, in case it raises an error
+            loaded[path] = runpy.run_path(str(path))
+        if not callable(function := loaded[path].get(name)):
             self.fail(f"{file} has no function named {name}")
         return function

@@ -22,7 +22,9 @@ from minidecode.model import DEFAULT_MODEL, load
 )
 @click.option("--stride", type=int, help="How far each window moves on. By default, half a window.")
 @setting_options("token_healing")
-def score(text: str, prompt: str, name: str, device: str, as_json: bool, **how: Any) -> None:
+def score(
+    text: str, prompt: str, name: str, device: str, fast: bool, as_json: bool, **how: Any
+) -> None:
     """Print each token's log-probability, and the perplexity of TEXT (- for standard input).
 
     The perplexity is exp(-the mean log-probability). Lower means less surprising.
@@ -31,7 +33,7 @@ def score(text: str, prompt: str, name: str, device: str, as_json: bool, **how: 
     minidecode score " Paris" --prompt "The capital of France is"
     minidecode score - --json < essay.txt
     """
-    (text, prompt), model = given_texts(text, prompt), load(name, device)
+    (text, prompt), model = given_texts(text, prompt), load(name, device, fast)
     with token_progress() as show:
         result = model.score(text, prompt, show, **how)
     if as_json:

@@ -8,9 +8,8 @@ from typing import Any, Unpack
 from minidecode.comparing.measures import against_references, measure, reference_metrics
 from minidecode.comparing.results import Comparison, Result
 from minidecode.decoders.hypothesis import Completion, require_positive
-from minidecode.decoders.methods import MAX_SEQUENCES
 from minidecode.escaping import printable
-from minidecode.generation.keywords import Keywords
+from minidecode.generation.keywords import MAX_SEQUENCES, Keywords
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.loading.codec import Prompt
@@ -96,7 +95,7 @@ class Experiment:
         start = time.perf_counter()
         run = model.start(repeated, **self.methods[name])
         with progress_bar(run, printable(name)):
-            outputs = run.by_prompt
+            outputs = run.by_prompt()
         seconds = time.perf_counter() - start
         firsts = range(0, len(outputs), self.samples)
         return [list(chain(*outputs[first : first + self.samples])) for first in firsts], seconds

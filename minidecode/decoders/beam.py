@@ -17,7 +17,6 @@ finished ones are compared by
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from minidecode.decoders.candidates import best_first, log_probabilities, ranked, totals_so_far
 from minidecode.decoders.hypothesis import (
@@ -28,8 +27,6 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import MAX_BEAMS, DecoderMethod, Settings
-from minidecode.settings import Number, OneOf, Setting
 from minidecode.step import DeadEnd, Step, Tokens
 
 
@@ -44,7 +41,8 @@ def beam_search(
 ) -> Iterator[Record]:
     """The best `width` outputs that it finds. `cannot_improve` explains `early_stopping`."""
     require_positive(width=width)
-    EARLY_STOPPING.check(early_stopping)
+    if not isinstance(early_stopping, bool) and early_stopping != "never":
+        raise ValueError(f"early_stopping must be 'never', True or False, not {early_stopping!r}")
     live = [Hypothesis(prompt)]  # just one: `width` copies would all pick the same token
     finished: list[Hypothesis] = []
     while live:
@@ -109,60 +107,3 @@ def cannot_improve(
     score_at_longest = best.score / stopping.room(best.prompt) ** length_penalty
     best_possible_score = max(score_now, score_at_longest)
     return best_possible_score <= score_to_beat and not totals_can_rise
-
-
-# The rest of this file offers it to `generate`.
-
-
-def how_it_ranks(settings: Settings) -> str:
-    if penalty := settings["length_penalty"]:
-        return f"By the length penalty, a finished beam's score is total / length ** {penalty:g}."
-    return "A candidate that ends is set aside only if it ranks within the width of the beam."
-
-
-def why_it_drops(settings: Settings) -> str:
-    reasons = {
-        True: "early_stopping=True gives up the rest at once, though one of them might have won",
-        False: "early_stopping=False gives up the rest, since none would win if it ended now",
-        "never": "none of the rest could ever beat them",
-    }
-    return f"Enough beams have finished, and {reasons[settings['early_stopping']]}."
-
-
-EARLY_STOPPING = Setting(
-    "early_stopping",
-    "never",
-    OneOf(("never", True, False)),
-    "Once enough beams have finished, stop at once (true), when no other would win if it ended "
-    "now (false), or when no other could ever win (never, the default).",
-)
-METHODS = [
-    DecoderMethod(
-        title="Beam search",
-        settings=[
-            Setting(
-                "num_beams",
-                1,
-                Number(1, MAX_BEAMS, True),
-                "Beam search: keep this many outputs at each step, and return the likeliest.",
-            ),
-            Setting(
-                "length_penalty",
-                0.0,
-                Number(-20, 20),
-                "Divide a beam's total by its length to this power. Higher favours long outputs.",
-            ),
-            EARLY_STOPPING,
-        ],
-        build=lambda settings, rng: partial(
-            beam_search,
-            width=settings["num_beams"],
-            length_penalty=settings["length_penalty"],
-            early_stopping=settings["early_stopping"],
-        ),
-        samples=False,
-        width=lambda settings: settings["num_beams"],
-        how_it_ranks=how_it_ranks,
-        why_it_drops=why_it_drops,
-    )
-]

@@ -82,7 +82,9 @@ def towards(logprobs: Mapping[Tokens, float], sampling: bool) -> Adjust:
     combine = np.logaddexp if sampling else max
     values: dict[Tokens, dict[int, float]] = defaultdict(dict)  # node -> token -> the child's value
     for tokens, logprob in logprobs.items():
-        for i, token in enumerate(tokens if logprob > -np.inf else ()):
+        if logprob == -np.inf:
+            continue
+        for i, token in enumerate(tokens):
             children = values[tokens[:i]]
             children[token] = combine(children.get(token, -np.inf), logprob)
     if not values:

@@ -14,8 +14,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis
-from minidecode.decoders.methods import AdjustMethod
-from minidecode.settings import FRACTION, ModelName, Setting
 from minidecode.step import Array, Step, Tokens, checked, log_softmax
 
 
@@ -44,27 +42,3 @@ def contrast(
         return scores
 
     return adjust
-
-
-METHODS = [
-    AdjustMethod(
-        settings=[
-            Setting(
-                "amateur",
-                None,
-                ModelName(),
-                "Contrastive decoding: of the plausible tokens, prefer those that this smaller "
-                "model likes least.",
-            ),
-            Setting(
-                "plausibility",
-                0.1,
-                FRACTION,
-                "With an amateur, keep the tokens at least this many times as likely as the best.",
-            ),
-        ],
-        build=lambda request: contrast(
-            request.models["amateur"].step, plausibility=request["plausibility"]
-        ),
-    )
-]

@@ -7,7 +7,6 @@ search reads well.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import DecoderMethod, Settings
-from minidecode.settings import Number, Setting
 from minidecode.step import Array, Step, Tokens
 
 ROUNDING = 1e-4  # a total that rises by less than this has stayed the same
@@ -87,43 +84,3 @@ def exact_search(
         yield Record(parents, logits, children, live if nodes < budget else [], finished, notes)
         if proved:
             return
-
-
-def check(settings: Settings) -> None:
-    added = [-settings["frequency_penalty"], -settings["presence_penalty"]]
-    added += (settings["logit_bias"] or {}).values()
-    if max(added) > 0 or settings["amateur"] or settings["mmi"]:
-        raise ValueError(
-            "exact_search needs scores that only fall, which rules out a positive logit_bias, "
-            "a negative penalty, amateur and mmi"
-        )
-
-
-METHODS = [
-    DecoderMethod(
-        title="Exact search",
-        settings=[
-            Setting(
-                "exact_search",
-                0,
-                Number(0, 10**7, whole=True),
-                "Search for the likeliest output of all, trying at most this many prefixes. "
-                "Try 1000.",
-            )
-        ],
-        check=check,
-        build=lambda settings, rng: partial(
-            exact_search, budget=settings["exact_search"], count=settings.count
-        ),
-        samples=False,
-        width=lambda settings: settings.count,
-        budget=lambda settings: settings["exact_search"],
-        how_it_ranks=lambda settings: (
-            "The search goes depth first, and comes back to any candidate that could still win."
-        ),
-        why_it_drops=lambda settings: (
-            f"The budget of {settings['exact_search']:,} prefixes ran out, so the answer is the "
-            "best found, and a better one may exist."
-        ),
-    )
-]

@@ -15,7 +15,6 @@ lead it to a poor sentence, and it is prone to repeat itself.
 from collections.abc import Iterator
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.decoders.methods import DecoderMethod
 from minidecode.step import Step, Tokens, checked, log_softmax
 
 
@@ -30,7 +29,3 @@ def greedy(
         token = int(checked(adjust(logits, [parent])).argmax())
         hypothesis = parent.extend(token, logprobs[token], stopping)
         yield Record.of([parent], logits, [hypothesis])  # tell whoever is watching
-
-
-# The rest of this file offers it to `generate`, which uses it unless a setting asks for another.
-GREEDY = DecoderMethod(title="Greedy decoding", settings=[], build=lambda settings, rng: greedy)

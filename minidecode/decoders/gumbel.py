@@ -8,7 +8,6 @@ below it, so a plain beam finds the k best for certain.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -22,9 +21,7 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import DecoderMethod
 from minidecode.decoders.sampling import Choose, Seed, random_streams
-from minidecode.settings import OneOf, Setting
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, shifted
 
 
@@ -87,25 +84,3 @@ def _with_maximum(noisy: Array, parent_score: Array) -> Array:
     with np.errstate(divide="ignore"):
         gap = parent_score - noisy + np.log(-np.expm1(shifted(noisy)))
     return parent_score - np.maximum(gap, 0) - np.log1p(np.exp(-np.abs(gap)))
-
-
-METHODS = [
-    DecoderMethod(
-        title="Stochastic beam search",
-        settings=[
-            Setting(
-                "sampler",
-                "inverse-cdf",
-                OneOf(("inverse-cdf", "gumbel", "stochastic-beam")),
-                "How to draw. inverse-cdf, the default, and gumbel are two routes to the same "
-                "distribution. stochastic-beam gives samples that all differ.",
-            )
-        ],
-        when="stochastic-beam",
-        build=lambda settings, rng: partial(stochastic_beam_search, width=settings.count, rng=rng),
-        samples=True,
-        width=lambda settings: settings.count,
-        how_it_ranks=lambda settings: "A score is a log-probability with random Gumbel noise.",
-        why_it_drops=lambda settings: "Finished hypotheses keep their places in the beam.",
-    )
-]

@@ -9,13 +9,10 @@ thermostat would:
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.decoders.methods import DecoderMethod
 from minidecode.decoders.sampling import Choose
 from minidecode.filters import epsilon
-from minidecode.settings import Number, Setting
 from minidecode.step import Step, Tokens, checked, log_softmax, softmax
 
 
@@ -40,20 +37,3 @@ def mirostat(
         mu -= rate * (surprise - target)
         hypothesis = parent.extend(token, logprobs[token], stopping)
         yield Record.of([parent], logits, [hypothesis], mu=mu)
-
-
-METHODS = [
-    DecoderMethod(
-        title="Mirostat",
-        settings=[
-            Setting(
-                "mirostat",
-                None,
-                Number(0, 100),
-                "Sample so that the surprise of a token, -log2 p, averages this many bits. Try 5.",
-            )
-        ],
-        build=lambda settings, rng: partial(mirostat, target=settings["mirostat"]),
-        samples=True,
-    )
-]

@@ -12,72 +12,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidecode.decoders.contrastive import contrast
-from minidecode.decoders.hypothesis import Adjust, Completion
-from minidecode.decoders.methods import AdjustMethod, Request, Reranker, RerankMethod, Settings
-from minidecode.settings import Number, OneOf, Setting
-from minidecode.step import Tokens, logprobs_of
+from minidecode.decoders.hypothesis import Adjust
+from minidecode.step import Step, Tokens, logprobs_of
 
-USUAL_WEIGHTS = {"antilm": 0.5, "bidi": 3.0}
 ANTILM_TOKENS = 5  # further in, a penalty on likely words would break the grammar
 
 
-def antilm(request: Request) -> Adjust:
-    """p(reply) comes from the same model, given no message."""
-    step, weight = request.new_step(), _weight(request)
-    return contrast(step, weight, prompt=request.empty_prompt, first=ANTILM_TOKENS)
+def antilm(step: Step, empty_prompt: Tokens, weight: float) -> Adjust:
+    """Subtract weight * log p(reply), which comes from the same model, given no message."""
+    return contrast(step, weight, prompt=empty_prompt, first=ANTILM_TOKENS)
 
 
-def bidi(request: Request) -> Reranker:
-    step, weight, reverse = request.new_step(), _weight(request), request.reverse
-    assert reverse
-
-    def rerank(prompt: Tokens, replies: Sequence[Completion]) -> list[dict[str, float]]:
-        prefixes, (message, *_) = zip(*(reverse(prompt, reply.tokens) for reply in replies))
-        backward = np.zeros(len(replies))
-        for i, token in enumerate(message):  # each token of the message, after all the replies
-            logits = step([prefix + message[:i] for prefix in prefixes])
-            backward += logprobs_of(logits, [token] * len(replies))
-        return [
-            {"beam score": reply.score, f"{weight:g} × log p(message | reply)": weight * logprob}
-            for reply, logprob in zip(replies, backward.tolist())
-        ]
-
-    return rerank
-
-
-def _weight(request: Request) -> float:
-    if not request.reverse:
-        raise ValueError("mmi needs a model that was also trained in reverse, such as dialogue")
-    return USUAL_WEIGHTS[request["mmi"]] if request["mmi_weight"] is None else request["mmi_weight"]
-
-
-def _require_beams(settings: Settings) -> None:
-    if settings["num_beams"] == 1:
-        raise ValueError("mmi='bidi' reranks a list of beams: set num_beams above 1")
-
-
-SETTINGS = [
-    Setting(
-        "mmi",
-        None,
-        OneOf(("antilm", "bidi")),
-        "For the dialogue model: avoid replies that would suit any message, while decoding "
-        "(antilm) or by reranking the beams (bidi).",
-    ),
-    Setting(
-        "mmi_weight",
-        None,
-        Number(0, 100),
-        "How strongly. By default 0.5 for antilm, and 3 for bidi.",
-    ),
-]
-METHODS = [
-    AdjustMethod(settings=SETTINGS, when="antilm", build=antilm),
-    RerankMethod(
-        settings=SETTINGS,
-        when="bidi",
-        check=_require_beams,
-        rule="The winner is the beam that is both likely and best explains the message.",
-        build=bidi,
-    ),
-]
+def backward_logprobs(step: Step, replies: Sequence[Tokens], message: Tokens) -> list[float]:
+    """log p(message | reply) for bidi. Each reply is a prefix that asks for its message."""
+    totals = np.zeros(len(replies))
+    for i, token in enumerate(message):
+        logits = step([reply + message[:i] for reply in replies])
+        totals += logprobs_of(logits, [token] * len(replies))
+    return totals.tolist()

@@ -12,9 +12,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from minidecode.decoders.hypothesis import Completion
-from minidecode.decoders.methods import MAX_SEQUENCES, Request, Reranker, RerankMethod
-from minidecode.decoders.own import scored_by
-from minidecode.settings import Function, Number, Setting
 
 
 def expected_utilities(samples: Sequence[str], utility: Callable[[str, str], float]) -> list[float]:
@@ -47,59 +44,3 @@ def _ngrams(text: str) -> frozenset[str]:
 
 def mean_logprob(completion: Completion) -> float:
     return completion.logprob / len(completion.tokens)
-
-
-def best_of(request: Request) -> Reranker:
-    name = "reward" if request["reward"] else "mean log-probability"
-    reward = scored_by(request["reward"] or mean_logprob, "reward")
-    return lambda prompt, samples: [{name: reward(sample)} for sample in samples]
-
-
-def minimum_bayes_risk(request: Request) -> Reranker:
-    utility = scored_by(request["utility"], "utility") if request["utility"] else overlap
-    return lambda prompt, samples: [
-        {"expected utility": mean}
-        for mean in expected_utilities([sample.text for sample in samples], utility)
-    ]
-
-
-METHODS = [
-    RerankMethod(
-        settings=[
-            Setting(
-                "best_of",
-                0,
-                Number(0, MAX_SEQUENCES, whole=True),
-                "Draw this many samples, and keep the one whose tokens are likeliest on average.",
-            ),
-            Setting(
-                "reward",
-                None,
-                Function(),
-                "Your own function completion -> a number, for best-of-n. The highest wins.",
-            ),
-        ],
-        rule="The winner is the sample with the highest score.",
-        build=best_of,
-        samples=True,
-    ),
-    RerankMethod(
-        settings=[
-            Setting(
-                "mbr",
-                0,
-                Number(0, 2000, whole=True),
-                "Draw this many samples, and keep the one most like the rest (minimum Bayes risk).",
-            ),
-            Setting(
-                "utility",
-                None,
-                Function(),
-                "Your own function (text, text) -> how alike they are, for minimum Bayes risk.",
-            ),
-        ],
-        rule="The winner is the sample that agrees most with all of the samples.",
-        build=minimum_bayes_risk,
-        samples=True,
-    ),
-]

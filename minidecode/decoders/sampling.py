@@ -26,7 +26,6 @@ from minidecode.decoders.hypothesis import (
     require_positive,
     unchanged,
 )
-from minidecode.decoders.methods import DecoderMethod
 from minidecode.step import Array, Step, Tokens, checked, log_softmax, softmax
 
 # choose(probabilities (B, V), sequences) -> one index for each row. Samples are numbered, and
@@ -81,18 +80,12 @@ def random_streams(seed: Seed) -> Callable[[int], np.random.Generator]:
     return cache(lambda i: np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[i])))
 
 
-def seeded(seed: Seed, last_uniform: dict[int, float] | None = None) -> Choose:
-    """The usual `choose`: a uniform number, then `inverse_cdf`. `last_uniform` logs the numbers."""
+def seeded(seed: Seed) -> Choose:
+    """The usual `choose`: a uniform number for each row, then `inverse_cdf`."""
     stream = random_streams(seed)
 
     def choose(probs: Array, sequences: Sequence[int]) -> Sequence[int]:
-        uniforms = [stream(number).random() for number in sequences]
-        if last_uniform is not None:
-            last_uniform.update(zip(sequences, uniforms))
-        return inverse_cdf(probs, np.array(uniforms)).tolist()
+        uniforms = np.array([stream(number).random() for number in sequences])
+        return inverse_cdf(probs, uniforms).tolist()
 
     return choose
-
-
-# The rest of this file offers it to `generate`, which uses it when a setting turns sampling on.
-SAMPLING = DecoderMethod(title="Sampling", settings=[], build=lambda settings, rng: sample)

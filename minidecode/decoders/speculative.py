@@ -17,12 +17,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from minidecode.decoders.adjustments import chain
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
-from minidecode.decoders.methods import Decoder, DecoderMethod, Request
 from minidecode.decoders.sampling import Choose
-from minidecode.filters import top_k
-from minidecode.settings import ModelName, Number, Setting
 from minidecode.step import Array, DeadEnd, Step, Tokens, checked, log_softmax, softmax
 
 # Guesses at what follows a hypothesis: each a token, and the distribution that it was drawn from,
@@ -115,42 +111,3 @@ def prompt_lookup(most: int, longest_match: int = 3) -> Propose:
         return iter(())
 
     return propose
-
-
-def build(request: Request, rng: np.random.Generator) -> Decoder:
-    def decoder(
-        step: Step, prompt: Tokens, stopping: Stopping, adjust: Adjust, choose: Choose
-    ) -> Iterator[Record]:
-        if not request.samples:
-            adjust = chain(adjust, lambda scores, hypotheses: top_k(scores, 1))
-        propose = prompt_lookup(request["prompt_lookup_num_tokens"])
-        if draft := request.models.get("draft"):
-            propose = draft_model(
-                draft.step, request["num_assistant_tokens"], adjust, draft.context
-            )
-        return speculate(step, prompt, stopping, choose, propose, adjust)
-
-    return decoder
-
-
-DRAFT = [
-    Setting("draft", None, ModelName(), "Let this smaller model guess ahead, to save time."),
-    Setting(
-        "num_assistant_tokens",
-        3,
-        Number(1, 100, whole=True),
-        "How many tokens the draft guesses at once. 3 by default.",
-    ),
-]
-LOOKUP = [
-    Setting(
-        "prompt_lookup_num_tokens",
-        0,
-        Number(0, 100, whole=True),
-        "Guess up to this many tokens ahead by copying from earlier in the text, to save time.",
-    )
-]
-METHODS = [
-    DecoderMethod(title="Speculative decoding", settings=settings, build=build, batches=False)
-    for settings in (DRAFT, LOOKUP)
-]

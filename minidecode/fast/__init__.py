@@ -1,5 +1,9 @@
-"""Everything that changes the cost and never the answer. A first reading can skip all of it.
+"""The parts that change the cost and never the answer. `load(name, fast=False)` uses none of them.
 
-The textbook files never import this package. `load` hands it to them from outside, and
-`load(name, fast=False)` leaves it out. docs/performance.md says what each file is for.
+    tree.py        the KV cache that runs by default     storage.py   where it keeps its arrays
+    rnn.py         the same job for an RNN               batching.py  many decoders, one batch
+    products.py    quicker ways to do x @ weight.T       threads.py   a large pass on every core
+    graphs.py      the tree cache on a GPU               cuda.py      CuPy and its memory
+
+No formula is repeated or replaced here: these files call the ones in models/.
 """

@@ -1,58 +1,71 @@
-"""Run several decoders on one batch, without their knowing.
+"""Run several decoders on one batch, with no change to the decoders.
 
 A record lists the prefixes that its decoder will send next. So gather those from all the decoders,
 call the model once, and answer each decoder from that result. Reading the weights is most of a
-step's cost, and this way they are read once for everyone.
+step's cost, and this way they are read once for all of them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from minidecode.decoders.hypothesis import Record
-from minidecode.fast.outputs import remembering
-from minidecode.generation.engine import Job
 from minidecode.step import Array, Step, Tokens
+
+
+class Limits(NamedTuple):
+    """How large a batch may be. A larger one would cost memory and gain little."""
+
+    rows: int  # prefixes in one call of the step
+    tokens: int  # in the cache
+    samples: int  # in one call of `sample`
+
+
+class Work(Protocol):
+    @property
+    def rows(self) -> int: ...
+    @property
+    def tokens(self) -> int: ...
+
+
+Job = TypeVar("Job", bound=Work)
+
+
+def batches(jobs: Sequence[Job], limits: Limits) -> Iterator[list[Job]]:
+    batch: list[Job] = []
+    rows = tokens = 0
+    for job in jobs:
+        rows, tokens = rows + job.rows, tokens + job.tokens
+        if batch and (rows > limits.rows or tokens > limits.tokens):
+            yield batch
+            batch, rows, tokens = [], job.rows, job.tokens
+        batch.append(job)
+    yield batch
 
 
 def together(
     step: Step, decoders: Sequence[Callable[[Step], Iterator[Record]]], prompts: Sequence[Tokens]
 ) -> Iterator[tuple[int, Record]]:
-    """Step the decoders in turn, round after round. Each record comes with its decoder's number."""
+    """Advance the decoders in turn, round after round. Yields (a decoder's index, its record)."""
     rows: dict[Tokens, int] = {}  # where each prefix is in this round's `logits`, set below
 
-    def prepared(prefixes: Sequence[Tokens]) -> Array:
+    def look_up(prefixes: Sequence[Tokens]) -> Array:
         if all(tuple(prefix) in rows for prefix in prefixes):
             return logits[[rows[tuple(prefix)] for prefix in prefixes]]
         return step(prefixes)
 
-    running = {number: remembering(decoder(prepared)) for number, decoder in enumerate(decoders)}
-    wanted = {number: [prompt] for number, prompt in enumerate(prompts)}
+    running = {index: decoder(look_up) for index, decoder in enumerate(decoders)}
+    wanted = {index: [prompt] for index, prompt in enumerate(prompts)}
     while running:
-        rows.clear()
-        logits = np.empty(0)  # let go of the last round's before making more
-        if sum(map(bool, wanted.values())) > 1:
-            batch = dict.fromkeys(prefix for prefixes in wanted.values() for prefix in prefixes)
-            rows.update(zip(batch, range(len(batch))))
-            logits = step(list(batch))
-        for number, records in list(running.items()):
+        batch = list(dict.fromkeys(prefix for prefixes in wanted.values() for prefix in prefixes))
+        rows = {prefix: row for row, prefix in enumerate(batch)}
+        logits = np.empty(0)  # free the last round's before making more
+        if batch:
+            logits = step(batch)
+        for index, records in list(running.items()):
             if record := next(records, None):
-                wanted[number] = [h.prefix for h in record.live] if len(running) > 1 else []
-                yield number, record
+                wanted[index] = [h.prefix for h in record.live]
+                yield index, record
             else:
-                del running[number], wanted[number]
-
-
-def waves(jobs: Sequence[Job], rows_at_once: Callable[[int, int], int]) -> Iterator[list[Job]]:
-    """Batches of jobs: large enough to share the work, and small enough to bound the memory."""
-    wave: list[Job] = []
-    fullness = 0.0
-    for job in jobs:
-        # The rows share one prompt, so each is charged a part of it.
-        share = job.rows / rows_at_once(len(job.prompt) // job.rows, job.length)
-        if wave and (fullness + share > 1.001 or not job.batches):
-            yield wave
-            wave, fullness = [], 0.0
-        wave.append(job)
-        fullness += share
-    yield wave
+                del running[index], wanted[index]

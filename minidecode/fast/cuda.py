@@ -1,24 +1,12 @@
-"""All that is particular to CUDA. The maths is the same code as on the CPU, on CuPy's arrays.
-
-A forward pass is some two thousand small kernels, and launching them from Python takes ten times
-as long as running them. So each pass is recorded once, as a CUDA graph, and then replayed. A graph
-has fixed shapes and addresses: its inputs are padded to a few sizes and copied into fixed buffers.
-"""
+"""CuPy, its memory, and a matrix product that a CUDA graph can record (see graphs.py)."""
 
 import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from minidecode.fast.storage import Storage
-from minidecode.fast.tiles import Tile
-from minidecode.fast.trie import TrieCache
-from minidecode.models.layers import Linear, as_mask
-from minidecode.models.transformer import Transformer
 from minidecode.step import Array
 
 INSTALL = 'pip install ".[cuda13]", or ".[cuda12]" for a driver that supports only CUDA 12'
@@ -89,103 +77,18 @@ def matmul(a: Any, b: Any) -> Array:
     return c
 
 
-class CublasLinear(Linear):
-    def __call__(self, x: Array) -> Array:
-        y = matmul(x, self.weight.T)
-        return y if self.bias is None else y + self.bias
-
-
-@dataclass(frozen=True)
-class RightFactor:
-    """Stands in for the keys or the values, so that each `@` in `attention` comes to `matmul`."""
-
-    array: Array
-    __array_ufunc__ = None  # this tells NumPy and CuPy to leave `their array @ self` to us
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    @property
-    def mT(self) -> "RightFactor":
-        return RightFactor(self.array.swapaxes(-1, -2))
-
-    def __rmatmul__(self, left: Array) -> Array:
-        return matmul(left, self.array)
-
-
-class WholeTile(Tile):
-    """Every row against every slot."""
-
-    def mix(self, q: Array, k: Array, v: Array) -> Array:
-        factors: Any = RightFactor(k), RightFactor(v)
-        return super().mix(q, *factors)
-
-
-def padded(tokens: Array, positions: Array, slots: Array, visible: Array) -> tuple[Array, Array]:
-    """The ids (3, N) and the marks (N, S), with N and S each rounded up to a power of two.
-
-    The extra rows repeat the last one, so they only write its result to its slot again.
-    """
-    rows = np.arange(1 << (len(tokens) - 1).bit_length()).clip(max=len(tokens) - 1)
-    last_seen = int(np.flatnonzero(visible.any(axis=0))[-1])
-    span = max(256, 1 << last_seen.bit_length())
-    return np.stack([tokens, positions, slots]).take(rows, axis=1), visible[rows, :span].copy()
-
-
-class GraphStorage(Storage):
-    def __init__(self, network: Transformer) -> None:
-        super().__init__(network, size=1024)
-        self.graphs: dict[tuple[int, ...], Callable[[Array, Array], None]] = {}
-
-    def resize(self, size: int) -> None:
-        with ONE_AT_A_TIME:
-            cupy().cuda.Device().synchronize()
-        self.graphs.clear()  # they hold the old addresses
-        super().resize(size)
-
-    def run(self, tokens: Array, positions: Array, slots: Array, visible: Array) -> None:
-        ids, marks = padded(tokens, positions, slots, visible)
-        with ONE_AT_A_TIME:
-            if marks.shape not in self.graphs:
-                self.graphs[marks.shape] = Graph(self._forward, ids, marks)
-            self.graphs[marks.shape](ids, marks)
-
-    def _forward(self, ids: Array, marks: Array) -> None:
-        rows, span = marks.shape
-        mask = cupy().empty((self.group, rows, span), np.float32)
-        mask[...] = as_mask(marks)  # once for each query head of a group
-        everything = WholeTile(slice(None), slice(span), mask.reshape(-1, span))
-        self.fill(ids[0], ids[1], ids[2], [everything])
-
-
-class Graph:
-    """A recording of function(*inputs), which must not read anything back from the device."""
-
-    def __init__(self, function: Callable[..., None], *inputs: Array) -> None:
-        cuda = cupy().cuda
-        self.buffers = [cupy().asarray(values) for values in inputs]
-        self.pool = cuda.MemoryPool()  # every replay reuses the temporaries, so nothing else may
-        self.stream = cuda.Stream(non_blocking=True)
-        cuda.Device().synchronize()  # that stream does not wait for the others
-        with self.stream, cuda.using_allocator(self.pool.malloc):
-            function(*self.buffers)  # compiles the kernels and fills the pool
-            self.stream.synchronize()
-            self.stream.begin_capture()
-            try:
-                function(*self.buffers)
-            finally:
-                self.graph = self.stream.end_capture()
-
-    def __call__(self, *inputs: Array) -> None:
-        for buffer, values in zip(self.buffers, inputs):
-            buffer.set(values)
-        self.graph.launch()
-
-
-def graph_cache(network: Transformer, idle: list[Storage]) -> TrieCache:
-    """An empty cache. Its storage, with the graphs, passes through `idle` to a later one."""
+def release(pool: Any = None) -> None:
+    """Give back the memory that a pool, by default CuPy's own, is keeping for reuse."""
     with ONE_AT_A_TIME:
-        storage = idle.pop() if idle else GraphStorage(network)
-    step = TrieCache(storage)
-    weakref.finalize(step, idle.append, storage)
-    return step
+        cupy().cuda.Device().synchronize()
+        (pool or cupy().get_default_memory_pool()).free_all_blocks()
+
+
+def release_with(owner: object) -> None:
+    """Give back the memory of an object's arrays when it is deleted."""
+
+    def finalize(attributes: dict[str, Any]) -> None:
+        attributes.clear()  # a finalizer runs before the attributes are dropped
+        release()
+
+    weakref.finalize(owner, finalize, vars(owner)).atexit = False

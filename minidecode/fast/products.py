@@ -1,4 +1,4 @@
-"""A linear layer's product, x @ weight.T, by the quickest route for the number of rows in x.
+"""x @ weight.T, by the quickest route for the number of rows in x.
 
 For two rows or more, BLAS first copies the weights into a layout of its own, which costs more than
 a few rows' arithmetic. The routes here avoid the copy, or make it cheaper. They are known to pay
@@ -7,166 +7,112 @@ only with OpenBLAS, so any other BLAS gets the plain product.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import partial
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from minidecode.fast import cores
-from minidecode.models.layers import Linear
+from minidecode.fast import threads
 from minidecode.step import Array
 
-AVX2, AVX512 = ("Haswell", "Zen"), ("SkylakeX", "Cooperlake", "SapphireRapids")  # kernels
+AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for its kernels
 SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
 THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
-MAX_ROWS = 96  # with more, the copy is a small part of the work
 BAND = 2048  # outputs, few enough that their results stay in the processor's cache
 MAX_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
-Product = Callable[[Array], Array]  # x -> x @ weight.T, for one matrix of weights
+
+def matmul(x: Array, transposed: Array) -> Array:
+    """x @ transposed, where that is a linear layer's weight.T."""
+    weight, rows = transposed.T, len(x)
+    if 1 < rows <= 96 and weight.size >= SMALL and _is_usual(weight, x):
+        if threads.POOL.get() and x.size < TINY // 6:
+            return in_strips(weight, x)
+        if rows <= 6:
+            return in_blocks(weight, x)
+        return weights_first(weight, x)
+    return x @ transposed
 
 
-@dataclass(frozen=True)
-class FastLinear(Linear):
-    """It finds the route for each number of rows once: a small pass has no time to spare."""
-
-    routes: dict[int, Product] = field(default_factory=dict, init=False, repr=False, compare=False)
-
-    def __call__(self, x: Array) -> Array:
-        if len(x) > MAX_ROWS or x.ndim != 2 or x.dtype != np.float32:
-            return super().__call__(x)
-        if (product := self.routes.get(len(x))) is None:
-            product = self.routes[len(x)] = route(self.weight, len(x))
-        return product(x) if self.bias is None else product(x) + self.bias
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts without routes, since they would not follow a change to its weights."""
-        return type(self), (self.weight, self.bias)
+def _is_usual(weight: Array, x: Array) -> bool:
+    is_float32 = x.dtype == weight.dtype == np.float32
+    return is_float32 and x.ndim == 2 and weight.flags.c_contiguous and bool(threads.openblas())
 
 
-def with_linear_layers(part: Any, kind: type[Linear]) -> Any:
-    """A copy of a network, or of a part of one, whose linear layers are of another kind."""
-    if isinstance(part, Linear):
-        return kind(part.weight, part.bias)
-    if isinstance(part, list):
-        return [with_linear_layers(item, kind) for item in part]
-    if is_dataclass(part) and not isinstance(part, type):
-        inside = {each.name: getattr(part, each.name) for each in fields(part)}
-        return replace(part, **{name: with_linear_layers(v, kind) for name, v in inside.items()})
-    return part
+def strips_for(rows: int) -> AbstractContextManager[None]:
+    """Inside this, products go in strips if that pays. On many cores, BLAS's threads do better."""
+    blas = threads.openblas()
+    if 4 < rows <= 64 and blas and blas.architecture in AVX512 and blas.num_threads <= 8:
+        return threads.pool_for_products()
+    return nullcontext()
 
 
-def wants_cores(rows: int) -> bool:
-    """Whether a pass of this many rows should borrow the cores, to multiply in strips.
-
-    With AVX-512, OpenBLAS has a kernel for tiny products that reads its operands where they lie. On
-    a large machine, BLAS's own threads do better.
-    """
-    return cores.blas().kernel in AVX512 and 1 < rows <= 64 and cores.available() <= 2 * MAX_THREADS
-
-
-def route(weight: Array, rows: int) -> Product:
-    """The quickest way to multiply by this matrix, for a float32 x with this many rows."""
-    blas, inputs = cores.blas(), weight.shape[1]
-    is_usual = weight.dtype == np.float32 and weight.flags.c_contiguous and weight.size >= SMALL
-    if is_usual and rows and blas.controller:
-        if wants_cores(rows) and rows * inputs < TINY // 6:
-            return partial(_in_strips, weight)
-        if rows <= 4 and weight.size < THREADED and blas.kernel in AVX2 and inputs % 2 == 0:
-            return partial(_as_complex, weight.view(np.complex64))
-        if rows > (4 if weight.size > THREADED else 2):
-            return partial(_weights_first, weight)
-        if rows > 1:
-            return partial(_in_blocks, *_blocks(weight))
-    return lambda x: x @ weight.T
-
-
-def _as_complex(weight: Array, x: Array) -> Array:
-    """A matrix-vector product for each row, of a matrix that BLAS would leave to one core.
-
-    One core cannot read memory at its full speed, and BLAS does share a complex product. So read
-    each two numbers as one: the real part of (a + bi)(c - di) is ac + bd, their dot product.
-    """
-    pairs = np.ascontiguousarray(x).view(np.complex64).conj()
-    return (pairs[:, None] @ weight.T).real[:, 0]
-
-
-def _blocks(weight: Array) -> tuple[Array, Array]:
-    """Blocks just large enough for BLAS to share each between the cores, and any rows left over."""
-    count = max(1, len(weight) // (THREADED // weight.shape[1] + 1))
-    whole = len(weight) // count * count
-    return weight[:whole].reshape(count, 1, -1, weight.shape[1]), weight[whole:]
-
-
-def _in_blocks(blocks: Array, rest: Array, x: Array) -> Array:
+def in_blocks(weight: Array, x: Array) -> Array:
     """One matrix-vector product, which needs no copy, for each row of x and block of the weights.
 
-    The first row brings a block of about 2 MB into the processor's cache, and the other rows find
-    it there.
+    A block is about 2 MB: just large enough for BLAS to share it between the cores. The first row
+    brings it into the processor's cache, and the other rows find it there.
     """
+    count = max(1, len(weight) // (THREADED // weight.shape[1] + 1))
+    whole = len(weight) // count * count
+    blocks = weight[:whole].reshape(count, 1, -1, weight.shape[1])
     products = blocks @ np.ascontiguousarray(x)[:, :, None]  # (blocks, rows of x, outputs, 1)
     result = products.swapaxes(0, 1).reshape(len(x), -1)
-    return np.hstack([result, x @ rest.T]) if len(rest) else result
+    return np.hstack([result, x @ weight[whole:].T]) if whole < len(weight) else result
 
 
-def _weights_first(weight: Array, x: Array) -> Array:
+def weights_first(weight: Array, x: Array) -> Array:
     """(weight @ x.T).T, because OpenBLAS copies the weights faster when they come first.
 
     It takes 8 rows of x at a time, and is slower on a last group of fewer, so pad x with zeros.
     """
-    padded = x
-    if len(x) % 8:
-        padded = np.zeros_like(x, shape=(_round_up(len(x), 8), x.shape[1]))
-        padded[: len(x)] = x
+    columns = _padded(x, 8).T
     if len(weight) <= 4 * BAND:
-        return (weight @ padded.T).T[: len(x)]
-    # The logits are turned back into rows band by band, while the processor still holds each.
-    result = np.empty((len(x), len(weight)), x.dtype)
-    for start in range(0, len(weight), BAND):
-        result[:, start : start + BAND] = (weight[start : start + BAND] @ padded.T).T[: len(x)]
-    return result
+        return (weight @ columns).T[: len(x)]
+    return _in_rows(lambda band: weight[band] @ columns, len(x), len(weight))
 
 
-def _in_strips(weight: Array, x: Array) -> Array:
-    """(weight @ x.T).T by the tiny kernel, on a few rows of the weights at a time.
+def in_strips(weight: Array, x: Array) -> Array:
+    """(weight @ x.T).T, a few rows of the weights at a time.
 
-    A strip takes one row from each quarter (or sixth) of the matrix. Memory is then read as a few
-    long runs, which the processor fetches ahead, so four beams cost little more than one.
+    With AVX-512, OpenBLAS has a kernel for tiny products that copies nothing. A strip takes one row
+    from each quarter or sixth of the matrix, so memory is read as a few long runs, and prefetched.
     """
     if len(x) <= 6:  # the kernel is quickest with x as it is
         height, columns = 4, np.ascontiguousarray(x).T
     else:  # or with x.T padded to a multiple of 16 columns
-        height, columns = 6, np.zeros((x.shape[1], _round_up(len(x), 16)), x.dtype)
-        columns[:, : len(x)] = x.T
+        height, columns = 6, np.ascontiguousarray(_padded(x, 16).T)
     result = np.empty((len(weight), columns.shape[1]), x.dtype)
     whole = len(weight) // height * height
-    strips, out = (
-        a[:whole].reshape(height, -1, a.shape[1]).transpose(1, 0, 2) for a in (weight, result)
-    )
-    # For 4 rows or fewer, one core keeps up with the memory.
-    threads = min(cores.borrowed(), MAX_THREADS) if len(x) > 4 else 1
+    strips = weight[:whole].reshape(height, -1, weight.shape[1]).swapaxes(0, 1)
+    out = result[:whole].reshape(height, -1, result.shape[1]).swapaxes(0, 1)
 
-    def multiply(number: int) -> None:
-        share = cores.part(len(strips), number, threads)
-        np.matmul(strips[share], columns, out[share])
-
-    cores.in_parallel(multiply, threads)
-    if whole < len(weight):
-        result[whole:] = weight[whole:] @ columns
-    return result[:, : len(x)].T
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return math.ceil(number / multiple) * multiple
+    pool, count = threads.POOL.get(), min(threads.cores(), MAX_THREADS)
+    assert pool
+    own, *others = [slice(len(out) * i // count, len(out) * (i + 1) // count) for i in range(count)]
+    futures = [pool.submit(np.matmul, strips[part], columns, out=out[part]) for part in others]
+    np.matmul(strips[own], columns, out=out[own])
+    result[whole:] = weight[whole:] @ columns
+    for future in futures:
+        future.result()
+    if len(weight) <= 4 * BAND:
+        return result.T[: len(x)]
+    return _in_rows(lambda band: result[band], len(x), len(weight))
 
 
-def in_row_order(x: Array) -> Array:
-    """x, with each row in one piece, as the filters like it. It is faster band by band."""
-    if x.flags.c_contiguous:
+def _in_rows(columns_of: Callable[[slice], Array], rows: int, outputs: int) -> Array:
+    """Logits are wanted in rows. Transpose them band by band, inside the processor's cache."""
+    result = np.empty((rows, outputs), np.float32)
+    for start in range(0, outputs, BAND):
+        band = slice(start, start + BAND)
+        result[:, band] = columns_of(band).T[:rows]
+    return result
+
+
+def _padded(x: Array, multiple: int) -> Array:
+    """x, with rows of zeros up to a multiple of this many."""
+    if len(x) % multiple == 0:
         return x
-    rows = np.empty_like(x, order="C")
-    for start in range(0, x.shape[1], 512):
-        rows[:, start : start + 512] = x[:, start : start + 512]
-    return rows
+    padded = np.zeros_like(x, shape=(math.ceil(len(x) / multiple) * multiple, x.shape[1]))
+    padded[: len(x)] = x
+    return padded

@@ -9,6 +9,6 @@ def progress_bar(run: Run, title: str | None = None) -> Any:
     """A bar on standard error, if that is a terminal. It ends early if the sequences do."""
     from tqdm import tqdm
 
-    bar = tqdm(desc=title, total=run.most_prefixes, unit="token", leave=False, disable=None)
-    run.watchers.append(lambda record: bar.update(len(record.parents)))
+    bar = tqdm(desc=title, total=run.max_prefixes, unit="token", leave=False, disable=None)
+    run.watchers.append(lambda job, record: bar.update(len(record.parents)))
     return bar

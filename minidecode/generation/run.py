@@ -1,146 +1,218 @@
-"""Drive the decoders, and turn their records into text."""
+"""The loop of `generate`: start a decoder for each job, and turn its records into text."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from minidecode.decoders.hypothesis import Completion, Hypothesis, Record
-from minidecode.decoders.methods import RerankMethod, Settings
-from minidecode.generation.engine import Engine, Job
+import numpy as np
+
+from minidecode.decoders.constraints import starting_with
+from minidecode.decoders.gumbel import seeded_gumbel
+from minidecode.decoders.hypothesis import Adjust, Completion, Hypothesis, Record
+from minidecode.decoders.own import RandomStreams, random_parameters
+from minidecode.decoders.sampling import seeded
+from minidecode.fast.batching import Limits, batches, together
+from minidecode.generation import generate
+from minidecode.generation.answers import steer_to_answers
 from minidecode.generation.healing import Start
-from minidecode.generation.keywords import Loaded
-from minidecode.generation.plan import Plan
-from minidecode.generation.settings import parse, turned_on
+from minidecode.generation.jobs import Job, jobs_of
+from minidecode.generation.log import Log
+from minidecode.generation.settings import Settings
 from minidecode.generation.texts import OutputText
-from minidecode.loading.codec import Codec
-from minidecode.step import Step
+from minidecode.step import DeadEnd, Step, Tokens
+
+if TYPE_CHECKING:
+    from minidecode.model import Model
 
 
 class Ranked(NamedTuple):
     completion: Completion
-    parts: Mapping[str, float]  # if it was reranked, what its score is the sum of
+    terms: Mapping[str, float]  # if it was reranked, what its score is the sum of
 
 
 class Run:
-    """One call of `generate`, checked and ready to go. Each record is passed to the `watchers`."""
+    """One call of `generate`, checked but not begun. Reading its `records` does the decoding."""
 
     def __init__(
         self,
-        engine: Engine,
-        codec: Codec,
+        model: Model,
         step: Step,
         starts: Sequence[Start],
         settings: Settings,
-        others: Mapping[str, Loaded],
+        when_done: Callable[[], object] | None = None,
     ) -> None:
-        self.engine, self.codec, self.step = engine, codec, step
-        self.starts, self.settings, self.others = starts, settings, others
-        self.plan = Plan(engine, codec, settings, others)
-        self.jobs = [
-            job for i, start in enumerate(starts) for job in self.plan.jobs(i, start, step)
-        ]
-        self.rerank_method = next(iter(turned_on(settings, RerankMethod)), None)
-        self._rerank = self.rerank_method and self.rerank_method.build(self.plan.request)
-        self.watchers: list[Callable[[Record], object]] = []
-        self.when_done: list[Callable[[], object]] = []
-        self.when_ranked: list[Callable[[list[list[Ranked]]], object]] = []
-        self.job: Job | None = None  # the one that gave the latest record
+        self.model, self.codec, self.step = model, model.codec, step
+        self.starts, self.settings = starts, settings
+        self.limits = model.checkpoint.limits if model.fast else Limits(rows=1, tokens=1, samples=1)
+        self.second_models = model.second_models(settings)
+        self.log, self.has_begun = Log(), False
+        self.watchers: list[Callable[[Job, Record], object]] = []  # each is given every record
         self._results: dict[Job, list[Completion]] = {}
         self._rankings: list[list[Ranked]] | None = None
-        self.records = self._decode()
+        self._steering: dict[tuple[int, Tokens], Adjust] = {}
+
+        # Made here only for their names, and so that a mistake in them shows before decoding.
+        random = RandomStreams([0])
+        adjustments = generate.penalties(settings, self.codec, self.second_models, random)
+        adjustments += generate.all_filters(settings, generate.builtin_filters(settings), random)
+        self._adjusted_by = ", ".join(name for name, _ in adjustments)
+
+        seed = cast(int, np.random.SeedSequence(settings["seed"]).entropy)
+        context = model.context
+        if amateur := self.second_models.get("amateur"):
+            context = min(context, amateur.context)
+        self.jobs = [
+            job
+            for index, start in enumerate(starts)
+            for job in jobs_of(settings, self.codec, start, (seed, index), context, self.limits)
+        ]
+        self.records = self._decode(when_done)
 
     def completions(self) -> list[Completion]:
-        return [completion for completions in self.by_prompt for completion in completions]
+        """Decode whatever is left, and return the results of every prompt."""
+        return [completion for completions in self.by_prompt() for completion in completions]
 
-    @property
     def by_prompt(self) -> list[list[Completion]]:
-        """The results of each prompt. Asking for them decodes whatever is left."""
-        wanted = self.settings["num_return_sequences"]
-        return [[each.completion for each in ranking[:wanted]] for ranking in self.rankings]
-
-    @property  # in Python 3.11, `cached_property` would make all threads decode in turn
-    def rankings(self) -> list[list[Ranked]]:
-        """For each prompt, all that was decoded, with the results first."""
-        if self._rankings is not None:
-            return self._rankings
-        for _ in self.records:
+        """The same results, in a list for each prompt."""
+        for _ in self.records:  # this is where the decoders run
             pass
+        wanted = self.settings["num_return_sequences"]
+        return [[each.completion for each in ranking[:wanted]] for ranking in self.rankings()]
+
+    def _decode(self, when_done: Callable[[], object] | None) -> Iterator[Record]:
+        self.has_begun = True
+        try:
+            for batch in self._batches():
+                if len(batch) == 1:
+                    for record in self._start(batch[0], self.step):
+                        yield self._noted(batch[0], record)
+                else:
+                    decoders = [partial(self._start, job) for job in batch]
+                    for i, record in together(self.step, decoders, [job.prompt for job in batch]):
+                        yield self._noted(batch[i], record)
+        except DeadEnd as error:
+            if not self._adjusted_by:
+                raise
+            raise DeadEnd(f"{error}. The scores came from: {self._adjusted_by}") from None
+        if when_done:
+            when_done()
+
+    def _batches(self) -> Iterator[Sequence[Job]]:
+        """Jobs can share their calls of the step if their records list what they will ask next."""
+        if self.settings.speculates or self.settings["choices"]:
+            return ([job] for job in self.jobs)
+        return batches(self.jobs, self.limits)
+
+    def _start(self, job: Job, step: Step) -> Iterator[Record]:
+        """The decoder of one job, with its adjustments and its random numbers."""
+        settings, codec = self.settings, self.codec
+        sampler = seeded_gumbel if settings["sampler"] == "gumbel" else seeded
+        for_decoder = RandomStreams((*job.seed, 1), job.first, self.log.choose(sampler(job.seed)))
+        for_adjustments = RandomStreams((*job.seed, 2), job.first)
+
+        if job.answers:  # the penalties and the built-in filters act on the whole answers
+            adjustments, builtin = [("choices", self._steer(job))], {}
+        else:
+            adjustments = generate.penalties(settings, codec, self.second_models, for_adjustments)
+            builtin = generate.builtin_filters(settings)
+            if first_tokens := self.starts[job.index].first_tokens:
+                adjustments.insert(0, ("token healing", starting_with(first_tokens)))
+        adjust = self.log.chain(
+            adjustments + generate.all_filters(settings, builtin, for_adjustments)
+        )
+        draft = self.second_models.get("draft")
+        return generate.decode(settings, job, step, adjust, for_decoder, draft)
+
+    def _steer(self, job: Job) -> Adjust:
+        """The adjustment for `choices`. They are scored once for each prompt."""
+        if (job.index, job.prompt) not in self._steering:
+            random = RandomStreams((*job.seed, 3))
+            penalties = generate.penalties(self.settings, self.codec, self.second_models, random)
+            self._steering[job.index, job.prompt] = steer_to_answers(
+                self.settings,
+                self.step,
+                job.prompt,
+                job.answers,
+                self.codec.eos,
+                penalties,
+                self.log,
+            )
+        return self._steering[job.index, job.prompt]
+
+    def _noted(self, job: Job, record: Record) -> Record:
+        """Keep the results of a job's last record, and tell the watchers."""
+        if not record.live:
+            finished = self.results_in(record)
+            self._results[job] = [self._completion(job, h, record) for h in finished]
+        for watch in self.watchers:
+            watch(job, record)
+        self.log.clear()
+        return record
+
+    def results_in(self, record: Record) -> Sequence[Hypothesis]:
+        """A random decoder of the user's gives one result a call: its best."""
+        own = self.settings["decoder"]
+        return record.finished[:1] if own and random_parameters(own) else record.finished
+
+    def _completion(self, job: Job, h: Hypothesis, record: Record) -> Completion:
+        start, tokens, reason = self.starts[job.index], h.tokens, str(h.finish_reason)
+        output = OutputText(self.codec, start, self.settings["stop"])
+        text = output.whole(tokens[:-1] if reason == "eos" else tokens)
+        each = tuple(node.logprob - node.parent.logprob for node in h.path() if node.parent)
+        notes = dict(record.notes)
+        return Completion(text, tokens, h.logprob, each, reason, h.score, notes, start.healed)
+
+    def rankings(self) -> list[list[Ranked]]:
+        """Once the records have run out: for each prompt, all that was decoded, best first."""
         if len(self._results) < len(self.jobs):
             raise ValueError("this run was cut short by an error: start another")
-        results: list[list[Completion]] = [[] for _ in self.starts]
-        for job in self.jobs:
-            results[job.index] += self._results[job]
-        rankings = list(map(self._ranked, self.starts, results))
-        for watch in self.when_ranked:
-            watch(rankings)
-        self._rankings = rankings
-        return rankings
+        if self._rankings is None:
+            results: list[list[Completion]] = [[] for _ in self.starts]
+            for job in self.jobs:
+                results[job.index] += self._results[job]
+            self._rankings = list(map(self._ranked, self.starts, results))
+        return self._rankings
+
+    def _ranked(self, start: Start, results: Sequence[Completion]) -> list[Ranked]:
+        terms = generate.rerank(
+            self.settings, self.codec, self.second_models, start.prefix, results
+        )
+        if terms is None:
+            return [Ranked(result, {}) for result in results]
+        ranked = []
+        for result, own in zip(results, terms):
+            if not all(hasattr(x, "__float__") and not math.isnan(x) for x in own.values()):
+                raise ValueError(f"to rank the results, each needs a number, not {own}")
+            ranked.append(Ranked(replace(result, score=float(sum(own.values()))), own))
+        return sorted(ranked, key=lambda each: -each.completion.score)
 
     @property
     def streams(self) -> bool:
         """Whether there is one result, which nothing will replace once its tokens are picked."""
-        searches = self.plan.method.samples is False
-        return len(self.starts) == self.settings.count == 1 and not searches
-
-    @property
-    def most_prefixes(self) -> int:
-        """How many prefixes the decoders may give the step, in all."""
-        if budget := self.plan.method.budget:
-            return len(self.jobs) * budget(self.settings)
-        return sum(job.rows * job.length for job in self.jobs)
+        return len(self.starts) == self.settings.count == 1 and not self.settings.searches
 
     def stream(self) -> Iterator[str]:
         """The text of the best result, each piece as soon as nothing can change it."""
-        text, shown = self._text(0), []
-        for record in self.records if self.streams else ():
-            is_final = record.final and len(record.live) == 1 and not record.finished
-            if is_final and (piece := text.next_piece(record.live[0].tokens)):
-                shown.append(piece)
-                yield piece
-        whole, start = self.completions()[0].text, "".join(shown)
-        if not whole.startswith(start):
-            raise ValueError(f"{self.plan.title} took back tokens that it had recorded as final")
-        if whole != start:
-            yield whole.removeprefix(start)
+        text, shown = OutputText(self.codec, self.starts[0], self.settings["stop"]), ""
+        if self.streams:
+            for record in self.records:
+                is_final = record.final and len(record.live) == 1 and not record.finished
+                if is_final and (piece := text.next_piece(record.live[0].tokens)):
+                    shown += piece
+                    yield piece
+        whole = self.completions()[0].text
+        if not whole.startswith(shown):
+            raise ValueError("the decoder took back tokens that it had recorded as final")
+        if whole != shown:
+            yield whole.removeprefix(shown)
 
-    def again(self, without: Sequence[str]) -> Run:
-        """Another run on the same prompts, with some of the settings back at their defaults."""
-        kept = {n: self.settings[n] for n in self.settings.changed if n not in without}
-        others = {name: other for name, other in self.others.items() if name in kept}
-        return Run(self.engine, self.codec, self.step, self.starts, parse(kept), others)
-
-    def _decode(self) -> Iterator[Record]:
-        for job, record in self.engine.run(self.step, self.jobs):
-            self.job = job
-            if not record.live:
-                finished = record.finished[: job.results]
-                self._results[job] = [self._completion(job, h, record) for h in finished]
-            for watch in self.watchers:
-                watch(record)
-            self.plan.journal.clear()
-            yield record
-        for done in self.when_done:
-            done()
-
-    def _text(self, index: int) -> OutputText:
-        return OutputText(self.codec, self.starts[index], self.settings["stop"])
-
-    def _completion(self, job: Job, h: Hypothesis, record: Record) -> Completion:
-        tokens, reason = h.tokens, str(h.finish_reason)
-        text = self._text(job.index).whole(tokens[:-1] if reason == "eos" else tokens)
-        each = tuple(node.logprob - node.parent.logprob for node in h.path() if node.parent)
-        healed = self.starts[job.index].healed
-        return Completion(
-            text, tokens, h.logprob, each, reason, h.score, dict(record.notes), healed
-        )
-
-    def _ranked(self, start: Start, results: Sequence[Completion]) -> list[Ranked]:
-        if not self._rerank:
-            return [Ranked(result, {}) for result in results]
-        rescored = [
-            Ranked(replace(result, score=sum(parts.values())), parts)
-            for result, parts in zip(results, self._rerank(start.prefix, results))
-        ]
-        return sorted(rescored, key=lambda each: -each.completion.score)
+    @property
+    def max_prefixes(self) -> int:
+        """How many prefixes the decoders may give the step, in all."""
+        if budget := self.settings["exact_search"]:
+            return len(self.jobs) * budget
+        return sum(job.max_new_tokens for job in self.jobs)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.decoders.scoring import windows
-from minidecode.generation.engine import Engine
+from minidecode.decoders.scoring import token_logprobs, windows
 from minidecode.generation.healing import heal
+from minidecode.generation.kinds import FLAG, Number, validated
 from minidecode.loading.codec import Codec, Prompt
-from minidecode.settings import Number, Setting
-from minidecode.step import Tokens
+from minidecode.step import Step, Tokens
 
-BATCH = 1024  # tokens between two reports of progress
+BATCH = 512  # tokens in one call of the step: the logits of a whole long text take gigabytes
 MAX_TOKENS = 1_000_000
 
 
@@ -29,7 +28,7 @@ class Score:
 
 
 def score(
-    engine: Engine,
+    new_step: Callable[[], Step],
     codec: Codec,
     text: Prompt,
     prompt: Prompt,
@@ -38,23 +37,23 @@ def score(
     stride: int | None,
     token_healing: bool | None,
 ) -> Score:
-    prefix, tokens = _tokens(codec, text, prompt, token_healing)
+    prefix, tokens = _tokens(codec, text, prompt, validated("token_healing", token_healing, FLAG))
     whole = prefix + tokens
     if not codec.continues_prompt and (window or stride or len(whole) - 1 > codec.context):
         raise ValueError(
             f"{codec.name} must read its whole source, so it cannot score in windows: the text "
             f"needs {len(whole) - 1:,} tokens, and the context holds {codec.context:,}"
         )
-    window = _checked("window", window, codec.context, 2, codec.context)
-    stride = _checked("stride", stride, window // 2, 1, window - 1)
+    window = validated("window", window, Number(2, codec.context, whole=True), codec.context)
+    stride = validated("stride", stride, Number(1, window - 1, whole=True), window // 2)
     spans = list(windows(len(whole), len(prefix), window, stride))
     spans = spans if codec.continues_prompt else [(0, len(prefix), len(whole))]
 
     logprobs: list[float] = []
     for start, first, end in spans:
-        step = engine.step()
+        step = new_step()
         for i in range(first, end, BATCH):
-            logprobs += engine.token_logprobs(step, whole[start:i], whole[i : min(i + BATCH, end)])
+            logprobs += token_logprobs(step, whole[start:i], whole[i : min(i + BATCH, end)])
             if progress:
                 progress(len(logprobs), len(tokens))
     with np.errstate(over="ignore"):
@@ -81,7 +80,3 @@ def _tokens(
         alone = f": {codec.name} has no BOS, so it needs two tokens or a prompt"
         raise ValueError(f"there is no text to score{alone if prefix and not start.prefix else ''}")
     return prefix, tokens
-
-
-def _checked(name: str, value: int | None, default: int, low: int, high: int) -> int:
-    return Setting(name, default, Number(low, high, whole=True), help="").check(value)

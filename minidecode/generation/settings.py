@@ -1,173 +1,113 @@
-"""Gather the settings that the methods declare, and check those of one call."""
+"""Check the settings of one call: each value, and then that they make sense together."""
 
 import difflib
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
-from minidecode import filters
-from minidecode.decoders.chance import wants_chance
-from minidecode.decoders.greedy import GREEDY
-from minidecode.decoders.methods import (
-    MAX_BEAMS,
-    MAX_SEQUENCES,
-    AdjustMethod,
-    DecoderMethod,
-    Method,
-    RerankMethod,
-    Settings,
-)
-from minidecode.decoders.sampling import SAMPLING
-from minidecode.discovery import modules_with
-from minidecode.settings import (
-    FLAG,
-    FilterMethod,
-    Functions,
-    Number,
-    PenaltyMethod,
-    Setting,
-    Texts,
-)
+from minidecode.decoders.own import random_parameters
+from minidecode.generation.keywords import MAX_BEAMS, SETTINGS
+from minidecode.generation.kinds import validated
 
-AnyMethod = Method | FilterMethod | PenaltyMethod
-Kind = TypeVar("Kind", bound=AnyMethod)
-
-# The settings that belong to no one method.
-GENERAL = [
-    Setting(
-        "max_new_tokens",
-        None,
-        Number(1, whole=True),
-        "The most tokens to generate. By default 50, or 256 in a chat.",
-    ),
-    Setting("stop", (), Texts(), "End the output just before this text."),
-    Setting(
-        "num_return_sequences",
-        1,
-        Number(1, MAX_SEQUENCES, whole=True),
-        "How many results to give for each prompt.",
-    ),
-    Setting(
-        "seed", None, Number(0, 2**128, whole=True), "The same seed gives the same random draws."
-    ),
-    Setting(
-        "do_sample",
-        None,
-        FLAG,
-        "Draw each token at random. A temperature or a filter turns this on by itself.",
-    ),
-    Setting("choices", (), Texts(), "Answer with one of these texts, comparing them whole."),
-    Setting(
-        "token_healing",
-        None,
-        FLAG,
-        "Treat the prompt's last token as the start of a longer one. By default, this is done "
-        "only for a final space, which would otherwise spoil the result.",
-    ),
-    Setting(
-        "adjust",
-        (),
-        Functions(),
-        "Your own function (scores, prompt ids, output ids) -> new scores, for any decoder.",
-    ),
-    Setting(
-        "filters",
-        (),
-        Functions(),
-        "Your own function logits -> new logits. It applies last, and turns sampling on.",
-    ),
-]
-INCOMPATIBLE = [("choices", "stop"), ("choices", "min_new_tokens")]
-
-METHODS: list[AnyMethod] = [
-    method
-    for module in (filters, *modules_with("METHODS", "minidecode.decoders"))
-    for method in module.METHODS
-]
-KINDS = [PenaltyMethod, AdjustMethod, FilterMethod, DecoderMethod, RerankMethod]
-METHODS.sort(key=lambda method: KINDS.index(type(method)))  # the order in which they act
-
-
-def settings_of(method: AnyMethod) -> Sequence[Setting]:
-    return method.settings if isinstance(method, Method) else [method.setting]
-
-
-SETTINGS = {
-    setting.name: setting
-    for setting in [*GENERAL, *(each for method in METHODS for each in settings_of(method))]
+# The value at which each of these filters keeps every token.
+KEEPS_ALL = dict(top_k=0, top_p=1, min_p=0, typical_p=1, epsilon_cutoff=0, eta_cutoff=0)  # noqa: C408
+# Each of these would be ignored without the other.
+NEEDS = {
+    "plausibility": "amateur",
+    "mmi_weight": "mmi",
+    "length_penalty": "num_beams",
+    "early_stopping": "num_beams",
+    "num_beam_groups": "num_beams",
+    "diversity_penalty": "num_beam_groups",
+    "num_assistant_tokens": "draft",
+    "reward": "best_of",
+    "utility": "mbr",
 }
+# Each of these picks a decoder, as sampler="stochastic-beam" does.
+DECODERS = ["num_beams", "exact_search", "mirostat", "decoder", "draft", "prompt_lookup_num_tokens"]
 
 
-def parse(given: Mapping[str, Any]) -> Settings:
-    """Check what a caller passed. None stands for the default."""
-    for name in given.keys() - SETTINGS.keys():
-        hint = "".join(f": try {near}" for near in difflib.get_close_matches(name, SETTINGS, 1))
-        raise ValueError(f"there is no setting {name}{hint}")
-    values = {name: setting.check(given.get(name)) for name, setting in SETTINGS.items()}
-    changed = [name for name, setting in SETTINGS.items() if values[name] != setting.default]
-    so_far = Settings(values, changed, samples=False, count=values["num_return_sequences"])
-    reasons = _reasons_to_sample(so_far)
-    drawn = [values[method.name] for method in turned_on(so_far, RerankMethod) if method.samples]
-    settings = Settings(values, changed, bool(reasons), max(drawn, default=so_far.count))
-    _check_together(settings, reasons)
+def parse(given: Mapping[str, Any]) -> "Settings":
+    """Check what a caller passed, and fill in the defaults."""
+    if unknown := [name for name in given if name not in SETTINGS]:
+        near = difflib.get_close_matches(unknown[0], SETTINGS, 1)
+        raise ValueError(": try ".join([f"there is no setting {unknown[0]}", *near]))
+    settings = Settings(
+        {name: validated(name, given.get(name), s.kind, s.default) for name, s in SETTINGS.items()}
+    )
+    _refuse_conflicts(settings)
     return settings
 
 
-def turned_on(settings: Settings, kind: type[Kind]) -> list[Kind]:
-    """The methods of one kind that the settings ask for, in the order declared."""
+class Settings(dict[str, Any]):
+    """The value of every setting, by name, and what follows from them."""
 
-    def is_on(method: AnyMethod) -> bool:
-        name = settings_of(method)[0].name
-        return name in settings.changed and getattr(method, "when", None) in (None, settings[name])
-
-    return [method for method in METHODS if isinstance(method, kind) and is_on(method)]
-
-
-def decoder_of(settings: Settings) -> DecoderMethod:
-    methods = turned_on(settings, DecoderMethod)
-    replaced = {method.replaces for method in methods}
-    methods = [method for method in methods if method.name not in replaced]
-    _refuse_several([method.name for method in methods])
-    return methods[0] if methods else SAMPLING if settings.samples else GREEDY
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.changed = [name for name in SETTINGS if self[name] != SETTINGS[name].default]
+        self.searches: bool = self["num_beams"] > 1 or self["exact_search"] > 0
+        self.speculates = "draft" in self.changed or "prompt_lookup_num_tokens" in self.changed
+        self.samples = bool(_reasons_to_sample(self))  # whether tokens are drawn at random
+        # How many sequences to decode for each prompt, before any reranking.
+        self.count: int = self["best_of"] or self["mbr"] or self["num_return_sequences"]
+        # How many results one call of the decoder finds, if it is a built-in search.
+        self.width: int | None = None
+        if self["num_beams"] > 1:
+            self.width = self["num_beams"]
+        elif self["exact_search"] or self["sampler"] == "stochastic-beam":
+            self.width = self.count
 
 
 def _reasons_to_sample(settings: Settings) -> list[str]:
     """The names of the settings that turn sampling on."""
-    names = ["do_sample"] * bool(settings["do_sample"])
-    names += [method.setting.name for method in turned_on(settings, FilterMethod)]
-    if settings["temperature"] == 0:  # that is greedy decoding
-        names.remove("temperature")
-    names += [name for name in ("filters", "sampler") if name in settings.changed]
-    names += [m.name for m in turned_on(settings, Method) if getattr(m, "samples", False)]
-    if settings["decoder"] and wants_chance(settings["decoder"]):
+    names = [name for name in ("do_sample", "temperature") if settings[name]]  # 0 is greedy
+    for name, keeps_all in KEEPS_ALL.items():
+        if settings[name] not in (None, keeps_all):
+            names.append(name)
+    others = ["filters", "sampler", "mirostat", "best_of", "mbr"]
+    names += [name for name in others if name in settings.changed]
+    if settings["decoder"] and random_parameters(settings["decoder"]):
         names.append("decoder")
     return names
 
 
-def _check_together(settings: Settings, reasons_to_sample: Sequence[str]) -> None:
-    """Refuse settings that conflict, and any that would be ignored."""
-    if settings.samples and settings["do_sample"] is False:
-        raise ValueError(f"{reasons_to_sample[0]} needs sampling, but do_sample is false")
-    for pair in INCOMPATIBLE:
-        _refuse_several([name for name in pair if name in settings.changed])
-    for first, *others in map(settings_of, METHODS):
-        for other in others:
-            if other.name in settings.changed and first.name not in settings.changed:
-                raise ValueError(f"{other.name} would be ignored without {first.name}")
-    for method in turned_on(settings, Method):
-        if method.check:
-            method.check(settings)
+def _refuse_conflicts(settings: Settings) -> None:
+    changed, reasons = settings.changed, _reasons_to_sample(settings)
+    if reasons and settings["do_sample"] is False:
+        raise ValueError(f"{reasons[0]} needs sampling, but do_sample is false")
+    for name, needed in NEEDS.items():
+        if name in changed and needed not in changed:
+            raise ValueError(f"{name} would be ignored without {needed}")
 
-    decoder = decoder_of(settings)
-    if decoder.samples is False and settings.samples:
+    decoders = [name for name in DECODERS if name in changed]
+    if settings["sampler"] == "stochastic-beam":
+        decoders.append("sampler")
+    _refuse_several(decoders)
+    _refuse_several([name for name in ("best_of", "mbr") if name in changed])
+    _refuse_several([name for name in ("choices", "stop") if name in changed])
+    _refuse_several([name for name in ("choices", "min_new_tokens") if name in changed])
+    if settings.searches and reasons:
         raise ValueError(
-            f"{decoder.replaces or decoder.name} and {reasons_to_sample[0]} cannot be used "
-            "together, since a search does not sample. To change its scores, use adjust"
+            f"{decoders[0]} and {reasons[0]} cannot be used together, since a search does not "
+            "sample. To change its scores, use adjust"
         )
-    _refuse_several([method.name for method in turned_on(settings, RerankMethod)])
-    if decoder.width and decoder.width(settings) > MAX_BEAMS:
+
+    if settings["num_beams"] % settings["num_beam_groups"]:
+        raise ValueError("num_beams must be a multiple of num_beam_groups")
+    if settings["diversity_penalty"] == 0:
+        raise ValueError("diversity_penalty must be above 0, or every group finds the same outputs")
+    if settings["mmi"] == "bidi" and settings["num_beams"] == 1:
+        raise ValueError("mmi='bidi' reranks a list of beams: set num_beams above 1")
+    added = [-settings["frequency_penalty"], -settings["presence_penalty"]]
+    added += (settings["logit_bias"] or {}).values()
+    if settings["exact_search"] and (max(added) > 0 or settings["amateur"] or settings["mmi"]):
+        raise ValueError(
+            "exact_search needs scores that only fall, which rules out a positive logit_bias, "
+            "a negative penalty, amateur and mmi"
+        )
+
+    if settings.width and settings.width > MAX_BEAMS:
         raise ValueError(f"this search returns at most {MAX_BEAMS:,} sequences")
-    decoded = settings.count if settings.samples or settings["decoder"] else 1
-    decoded = decoder.width(settings) if decoder.width else decoded
+    decoded = settings.width or (settings.count if settings.samples or settings["decoder"] else 1)
     if (wanted := settings["num_return_sequences"]) > decoded:
         raise ValueError(
             f"num_return_sequences is {wanted}, but only {decoded} would be decoded: "
@@ -175,6 +115,6 @@ def _check_together(settings: Settings, reasons_to_sample: Sequence[str]) -> Non
         )
 
 
-def _refuse_several(names: Sequence[str]) -> None:
+def _refuse_several(names: list[str]) -> None:
     if len(names) > 1:
         raise ValueError(f"{names[0]} and {names[1]} cannot be used together")

@@ -1,13 +1,22 @@
-"""Put a model's files together."""
+"""Put a model's files together. This is the one place that knows which kinds of network exist."""
 
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
+import numpy as np
 from tokenizers import Tokenizer
 
-from minidecode.discovery import modules_with
+from minidecode.fast import cuda, graphs, products
+from minidecode.fast.batching import Limits
+from minidecode.fast.rnn import Memo
+from minidecode.fast.storage import slot_bytes
+from minidecode.fast.tree import TreeCache
+from minidecode.loading.codec import Codec, RNNCodec
 from minidecode.loading.files import Files
 from minidecode.loading.rnn import load_rnn
 from minidecode.loading.template import Template
@@ -17,54 +26,77 @@ from minidecode.loading.tokenizer import (
     add_nothing_after_a_prompt,
     read_tokenizer,
 )
+from minidecode.models import gpt2, llama
+from minidecode.models.cache import KVCache
 from minidecode.models.config import Config
 from minidecode.models.rnn.network import RNN
+from minidecode.models.trace import Trace, trace
 from minidecode.models.transformer import Transformer
 from minidecode.models.weights import Weights
-from minidecode.step import Array, Tokens
+from minidecode.step import Array, Step, Tokens
+
+# For each model_type of a transformer, the function that builds it.
+FAMILIES = {"gpt2": gpt2.build, **dict.fromkeys(llama.MODEL_TYPES, llama.build)}
+
+
+class Network(Protocol):
+    @property
+    def vocab_size(self) -> int: ...
+    @property
+    def context(self) -> int: ...
+    def uncached_step(self, prefixes: Sequence[Tokens]) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    name: str
-    network: Transformer | RNN
-    tokenizer: Tokenizer
-    bos: Tokens = ()  # one id, or none
-    eos: Tokens = ()
-    template: Template | None = None
+    """A network of any kind, and all that the rest of the package needs in order to use it."""
+
+    network: Network
+    codec: Codec
+    plain_cache: Callable[[], Step]  # each call makes a step with an empty cache
+    fast_cache: Callable[[], Step]
+    limits: Limits
+    trace: Callable[[Tokens], Trace] | None = None
+    # Where it looked in the source (T, S), to write each token of a prefix's output.
+    cross_attention: Callable[[Tokens], Array] | None = None
 
 
-def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Checkpoint:
+def read_checkpoint(name: str | Path, device: str = "cpu", fast: bool = True) -> Checkpoint:
+    # glibc hands freed memory back to the system, and is slow to get it again, until it has seen
+    # a block this large come and go. The block is never touched, so it costs nothing.
+    np.empty(31 * 2**20, np.uint8)
+    to_device = cuda.cupy().asarray if device == "cuda" else np.asarray
     files = Files(name)
     _refuse_adapter(files)
     files.need("config.json")
     config = Config(files.json("config.json"))
-    modules = modules_with("MODEL_TYPES", "minidecode.models")
-    builders = {name: module.build for module in modules for name in module.MODEL_TYPES}
-    family = config.choice("model_type", "minidecode-rnn", *builders, required=True)
+    family = config.choice("model_type", "minidecode-rnn", *FAMILIES, required=True)
     config.choice("quantization_config", None)
     kinds = config.values.get("architectures")
     if kinds and not re.search("ForCausalLM|LMHeadModel|GPT2Model", str(kinds)):
         raise ValueError(f"config.json: the architectures {kinds} are not language models")
-
-    network: Transformer | RNN
     if family == "minidecode-rnn":
-        network = load_rnn(files.need("model.safetensors").parent, to_device)
-        tokenizer = read_tokenizer(files.need("tokenizer.json"))
-        tokenizer.encode_special_tokens = True  # a typed "<eom>" stays text
-        if tokenizer.get_vocab_size() != network.vocab_size:
-            raise ValueError(
-                f"{files.name}: tokenizer.json does not match config.json's vocab_size"
-            )
-    else:
-        tokenizer = read_tokenizer(files.need("tokenizer.json"))
-        tensors = Tensors(files, to_device)
-        network = builders[family](config, Weights(tensors, files.name, tensors.stack))
+        return _read_rnn(files, to_device)
 
-    if isinstance(network, RNN):  # it has no other files, so any that lie there are not its own
-        bos, eos = (tuple(config.token_ids(key)) for key in ("bos_token_id", "eos_token_id"))
-        return Checkpoint(files.name, network, tokenizer, bos, eos)
+    tokenizer = read_tokenizer(files.need("tokenizer.json"))
+    tensors = Tensors(files, to_device)
+    matmul = (cuda.matmul if device == "cuda" else products.matmul) if fast else np.matmul
+    network = FAMILIES[family](config, Weights(tensors, files.name, tensors.stack, matmul))
+    return of_transformer(network, _read_codec(files, config, tokenizer, network), device)
 
+
+def of_transformer(network: Transformer, codec: Codec, device: str = "cpu") -> Checkpoint:
+    fast_cache: Callable[[], Step] = partial(TreeCache, network)
+    # Two rows of 50,000 logits stay in the processor's cache while they are filtered.
+    samples = min(max(1, 2**17 // network.vocab_size), 192)
+    limits = Limits(rows=192, tokens=2**30 // slot_bytes(network), samples=samples)
+    if device == "cuda":
+        fast_cache, limits = graphs.GraphCaches(network), limits._replace(rows=256, samples=256)
+    plain_cache = partial(KVCache, network)
+    return Checkpoint(network, codec, plain_cache, fast_cache, limits, partial(trace, network))
+
+
+def _read_codec(files: Files, config: Config, tokenizer: Tokenizer, network: Network) -> Codec:
     special_tokens = add_listed_tokens(tokenizer, files)
     add_nothing_after_a_prompt(tokenizer)
     template = Template(files, tokenizer, special_tokens)
@@ -78,7 +110,27 @@ def read_checkpoint(name: str | Path, to_device: Callable[[Array], Array]) -> Ch
         return tuple(i for i in dict.fromkeys([*found, *more]) if 0 <= i < network.vocab_size)
 
     bos, eos = ids("bos_token")[:1], ids("eos_token", *template.end_of_turn())
-    return Checkpoint(files.name, network, tokenizer, bos, eos, template)
+    return Codec(files.name, tokenizer, network.vocab_size, network.context, bos, eos, template)
+
+
+def _read_rnn(files: Files, to_device: Callable[[Array], Array]) -> Checkpoint:
+    network = load_rnn(files.need("model.safetensors").parent, to_device)
+    tokenizer = read_tokenizer(files.need("tokenizer.json"))
+    tokenizer.encode_special_tokens = True  # a typed "<eom>" stays text
+    if tokenizer.get_vocab_size() != network.vocab_size:
+        raise ValueError(f"{files.name}: tokenizer.json does not match config.json's vocab_size")
+    return of_rnn(network, RNNCodec(files.name, tokenizer, network))
+
+
+def of_rnn(network: RNN, codec: Codec) -> Checkpoint:
+    return Checkpoint(
+        network,
+        codec,
+        plain_cache=network.step,
+        fast_cache=partial(Memo, network),
+        limits=Limits(rows=512, tokens=sys.maxsize, samples=512),
+        cross_attention=network.attention,
+    )
 
 
 def _refuse_adapter(files: Files) -> None:

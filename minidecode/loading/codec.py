@@ -4,40 +4,40 @@ All that differs in this between a transformer and an encoder-decoder is in the 
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from typing import ClassVar
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from minidecode.loading import text as texts
-from minidecode.loading.checkpoint import Checkpoint
-from minidecode.loading.template import Messages, Variables
-from minidecode.models.rnn.common import NEWLINE
+from minidecode.loading.template import Messages, Template, Variables
+from minidecode.models.rnn.common import BOM, EOM, NEWLINE, REVERSE
 from minidecode.models.rnn.network import RNN
 from minidecode.step import Tokens, check_ids
 
 Prompt = str | Tokens
 
 
-def codec_of(checkpoint: Checkpoint) -> "Codec":
-    if isinstance(checkpoint.network, RNN):
-        return EncoderDecoderCodec(checkpoint, checkpoint.network)
-    return Codec(checkpoint)
-
-
+@dataclass(eq=False, repr=False)
 class Codec:
     """A transformer's. The output continues the prompt."""
 
-    continues_prompt = True
-    has_latent = False
-    reply_length: int | None = 256  # the default max_new_tokens in a chat
-    reverse: Callable[[Tokens, Tokens], tuple[Tokens, Tokens]] | None = None  # see `Request`
+    name: str
+    tokenizer: Tokenizer
+    vocab_size: int
+    context: int
+    bos: Tokens = ()  # one id, or none
+    eos: Tokens = ()
+    template: Template | None = None
+    has_latent: bool = False  # whether a prefix may start with a draw of a latent variable
+    reversible: bool = False  # whether the model also learnt to write a message from its reply
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.name, self.template = checkpoint.name, checkpoint.template
-        self.tokenizer, self.bos, self.eos = checkpoint.tokenizer, checkpoint.bos, checkpoint.eos
-        self.vocab_size, self.context = checkpoint.network.vocab_size, checkpoint.network.context
+    continues_prompt: ClassVar[bool] = True
+    reply_length: ClassVar[int | None] = 256  # the default max_new_tokens in a chat
 
     def encode(self, text: str) -> Tokens:
         """The ids that a prompt stands for. An empty one starts from BOS."""
@@ -133,22 +133,26 @@ class Codec:
         """The prefix with a draw of the model's latent variable, if it has one."""
         return prefix
 
+    def reverse(self, prefix: Tokens, replies: Sequence[Tokens]) -> tuple[list[Tokens], Tokens]:
+        """If `reversible`: for each reply, a prefix that asks for the message; and the message."""
+        raise NotImplementedError
+
     @cached_property
     def _mid_sentence(self) -> Tokens:
         return texts.encode(self.tokenizer, "a", special=False)
 
 
-class EncoderDecoderCodec(Codec):
-    """An RNN's. A prefix is the source, the begin-of-message token, and then the output."""
+class RNNCodec(Codec):
+    """A prefix is the source, the begin-of-message token, and then the output."""
 
     continues_prompt = False
     reply_length = None
     chat_turns = 3  # as many as the dialogue models were trained to read
 
-    def __init__(self, checkpoint: Checkpoint, network: RNN) -> None:
-        super().__init__(checkpoint)
-        self.network, self.has_latent = network, network.latent_token(0) is not None
-        self.reverse = None if network.reverse_token is None else self._reverse
+    def __init__(self, name: str, tokenizer: Tokenizer, network: RNN) -> None:
+        super().__init__(name, tokenizer, network.vocab_size, network.context, (BOM,), (EOM,))
+        self.network = network
+        self.has_latent, self.reversible = network.config.latent_size > 0, network.config.reversible
 
     def prompt_ids(self, prompt: Prompt) -> Tokens:
         ids = super().prompt_ids(prompt)
@@ -178,11 +182,10 @@ class EncoderDecoderCodec(Codec):
         token = self.network.latent_token(int(np.random.default_rng(list(seed)).integers(2**62)))
         return prefix if token is None else (token, *prefix)
 
-    def _reverse(self, prefix: Tokens, reply: Tokens) -> tuple[Tokens, Tokens]:
-        """The prefix that asks for the message before a reply, and that message's last turn."""
-        assert self.network.reverse_token is not None
-        source = prefix[: prefix.index(self.bos[0])]
+    def reverse(self, prefix: Tokens, replies: Sequence[Tokens]) -> tuple[list[Tokens], Tokens]:
+        """The message is the source's last turn."""
+        source = prefix[: prefix.index(BOM)]
         last_turn = list(takewhile(NEWLINE.__ne__, reversed(source)))[::-1]
         room = self.context - len(last_turn) - 2
-        words = [token for token in reply if token not in self.eos][:room]
-        return (self.network.reverse_token, *words, *self.bos), (*last_turn, *self.eos)
+        words = [[token for token in reply if token != EOM][:room] for reply in replies]
+        return [(REVERSE, *each, BOM) for each in words], (*last_turn, EOM)

@@ -5,7 +5,8 @@ token and those before it. Adding a token changes none of them. And they are all
 needs from an earlier one. So keep them, and run only the new tokens: writing N tokens then takes
 the network N tokens' work, and not N * N / 2.
 
-This cache holds one sequence. fast/trie.py goes further: it holds many, as a tree.
+This cache holds one sequence, and it runs if you pass `--no-fast` or `fast=False`. The default is
+fast/tree.py, which holds many.
 """
 
 from collections.abc import Sequence
@@ -45,7 +46,7 @@ class KVCache:
                 v = np.concatenate([self.values[layer][:, :reused], v], axis=1)
             keys.append(k)
             values.append(v)
-            return grouped_query_attention(q, k, v, mask)
+            return grouped_query_attention(q[None], k[None], v[None], mask)[0]  # a batch of one
 
         hidden = network.forward(network.array(prefix[reused:]), positions, attend)
         self.tokens, self.keys, self.values = prefix, keys, values

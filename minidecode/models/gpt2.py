@@ -70,8 +70,6 @@ class GPT2(Transformer):
 
 # The rest of this file reads a checkpoint, and holds none of the model's ideas.
 
-MODEL_TYPES = ["gpt2"]
-
 
 def build(config: Config, weights: Weights) -> GPT2:
     config.choice("activation_function", "gelu_new", "gelu_pytorch_tanh")
@@ -91,7 +89,7 @@ def build(config: Config, weights: Weights) -> GPT2:
 
     def linear(at: str, inputs: int, outputs: int) -> Linear:
         matrix = weights.stored(f"{at}.weight", inputs, outputs).T  # stored the other way round
-        return Linear(weights.stack([matrix]), weights.array(f"{at}.bias", outputs))
+        return Linear(weights.stack([matrix]), weights.array(f"{at}.bias", outputs), weights.matmul)
 
     def block(at: str) -> Block:
         return Block(

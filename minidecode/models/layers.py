@@ -5,12 +5,15 @@ layer here works on each row alone, except attention, which is how a token learn
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from minidecode.step import Array, softmax
+
+Matmul = Callable[[Array, Array], Array]  # (a, b) -> a @ b
 
 
 def attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
@@ -40,21 +43,21 @@ def causal_mask(positions: Array, length: int, window: float = math.inf) -> Arra
     [[0.0, -inf], [0.0, 0.0]]
     """
     distance = positions[:, None] - np.arange(length, like=positions)
-    return as_mask((distance >= 0) & (distance < window))
-
-
-def as_mask(visible: Array) -> Array:
+    visible = (distance >= 0) & (distance < window)
     return np.where(visible, np.float32(0), np.float32(-np.inf))
 
 
 def grouped_query_attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
     """Attention in H heads at once, each of which can look for something different.
 
-    q is (H, N, d), and k and v are (G, S, d). Each run of H / G query heads shares one head of keys
-    and values (Ainslie et al. 2023), so there are fewer to store. With G = H, none are shared.
+    q is (B, H, N, d), and k and v are (B, G, S, d), for B sequences of the same length. Each run of
+    H / G query heads shares one head of keys and values (Ainslie et al. 2023), so there are fewer
+    to store. With G = H, none are shared.
     """
-    groups = q.reshape(len(k), -1, *q.shape[1:])  # (G, H / G, N, d)
-    k, v = k[:, None], v[:, None]  # (G, 1, S, d): NumPy repeats that 1 for each head of a group
+    *batch, kv_heads, _, _ = k.shape
+    groups = q.reshape(*batch, kv_heads, -1, *q.shape[-2:])  # (B, G, H / G, N, d)
+    # (B, G, 1, S, d): NumPy repeats that 1 for each head of a group
+    k, v = k[..., None, :, :], v[..., None, :, :]
     return attention(groups, k, v, mask).reshape(q.shape)
 
 
@@ -115,9 +118,10 @@ class Linear:
 
     weight: Array  # (outputs, inputs)
     bias: Array | None = None
+    matmul: Matmul = np.matmul  # `load` passes one that gives the same product sooner
 
     def __call__(self, x: Array) -> Array:
-        y = x @ self.weight.T
+        y = self.matmul(x, self.weight.T)  # x @ weight.T
         return y if self.bias is None else y + self.bias
 
 

@@ -61,7 +61,7 @@ def trace(network: Transformer, tokens: Tokens) -> Trace:
         keys[layer], values[layer] = k, v
         keys_of_each_head = np.repeat(k, network.heads // network.kv_heads, axis=0)
         weights[layer] = attention(q, keys_of_each_head, identity, mask)
-        return grouped_query_attention(q, k, v, mask)
+        return grouped_query_attention(q[None], k[None], v[None], mask)[0]
 
     hidden[-1] = network.forward(network.array(tokens), positions, attend, watch)
     return Trace(network, tokens, hidden, weights, keys, values, network.lm_head(hidden[-1]))

@@ -58,7 +58,7 @@ class Transformer(ABC):
         mask = causal_mask(positions, len(prefix), self.window)
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
-            return grouped_query_attention(q, k, v, mask)
+            return grouped_query_attention(q[None], k[None], v[None], mask)[0]  # a batch of one
 
         hidden = self.forward(self.array(prefix), positions, attend)
         return self.lm_head(hidden[-1:])
@@ -71,8 +71,8 @@ class Transformer(ABC):
         """The values, on the device that holds the weights."""
         return np.asarray(values, like=self.lm_head.weight)
 
-    def check(self, prefix: Tokens, start: int = 0) -> None:
-        """Refuse a prefix that cannot be run. Its tokens before `start` are known to be good."""
+    def check(self, prefix: Tokens) -> None:
+        """Refuse a prefix that cannot be run."""
         if not 0 < len(prefix) <= self.context:
             raise ValueError(f"a prefix needs 1 to {self.context} tokens, not {len(prefix)}")
-        check_ids(prefix[start:], self.vocab_size)
+        check_ids(prefix, self.vocab_size)

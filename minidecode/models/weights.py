@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from minidecode.models.layers import Linear, Linears
+from minidecode.models.layers import Linear, Linears, Matmul
 from minidecode.step import Array
 
 
@@ -16,8 +16,9 @@ class Weights:
         tensors: Mapping[str, Array],
         name: str = "the checkpoint",
         stack: Callable[[Sequence[Array]], Array] = np.concatenate,
+        matmul: Matmul = np.matmul,
     ) -> None:
-        self.tensors, self.name, self.stack = tensors, name, stack
+        self.tensors, self.name, self.stack, self.matmul = tensors, name, stack, matmul
         self.used: set[str] = set()
 
     def array(self, name: str, *shape: int) -> Array:
@@ -27,7 +28,7 @@ class Weights:
         """One layer, or several stacked. `outputs` has the name and the width of each."""
         matrices = [self.stored(f"{name}.weight", n, inputs) for name, n in outputs.items()]
         biases = [self.stored(f"{name}.bias", n) for name, n in outputs.items() if bias]
-        return Linear(self.stack(matrices), self.stack(biases) if bias else None)
+        return Linear(self.stack(matrices), self.stack(biases) if bias else None, self.matmul)
 
     def linears(self, inputs: int, outputs: Mapping[str, int], bias: bool) -> Linears:
         return Linears(self.linear(inputs, outputs, bias), tuple(outputs.values()))
@@ -37,9 +38,10 @@ class Weights:
         names = [name, "lm_head.weight"]
         found = [self.stored(name, *shape) for name in names if name in self.tensors]
         if tied and found and (len(found) == 1 or np.array_equal(found[0], found[1])):
-            shared = self.stack(found[:1])
-            return shared, Linear(shared)
-        return self.array(names[0], *shape), Linear(self.array(names[1], *shape))
+            embedding = head = self.stack(found[:1])
+        else:
+            embedding, head = (self.array(name, *shape) for name in names)
+        return embedding, Linear(head, matmul=self.matmul)
 
     def stored(self, name: str, *shape: int) -> Array:
         """A tensor as the checkpoint holds it."""

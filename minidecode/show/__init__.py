@@ -7,12 +7,13 @@ A decoder yields a record for each step. Each record becomes a frame, which is a
     tree.py         every hypothesis, as a tree     svg.py       draws that tree
     replays.py      puts it all into page.html      spy.py       for a decoder with no records
     choices.py      the frame of `choices`          labels.py    tokens as text to display
+    wording.py      each decoder's name and rules
 
 The matplotlib figures are in `minidecode.show.figures`.
 """
 
-from minidecode.show.replays import Replay, replay, replay_records
-from minidecode.show.runs import explain
+from minidecode.show.replays import Replay, replay_records
+from minidecode.show.runs import explain, replay
 from minidecode.show.spy import Spy
 
 __all__ = ["Replay", "Spy", "explain", "replay", "replay_records"]

@@ -26,7 +26,7 @@ def choices_frame(
     offered: int,
     samples: bool,
 ) -> Frame:
-    """`scores` are the journal's. Fewer than were `offered` may have been scored to their end."""
+    """`scores` are the log's. Fewer than were `offered` may have been scored to their end."""
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     shares = softmax(np.array([scores[tokens][1] for tokens in ranked]))
     rows: list[list[str]] = []
@@ -42,4 +42,5 @@ def choices_frame(
         notes.append(f"These are the best {MAX_RIVALS} of {len(ranked):,}.")
     if offered > len(ranked):
         notes.append(f"{offered - len(ranked):,} more fell below the best before their end.")
-    return Frame("The choices", ["output", WHOLE, *["p final"] * samples, ""], rows, notes)
+    columns = ["output", WHOLE, "p final", ""] if samples else ["output", WHOLE, ""]
+    return Frame("The choices", columns, rows, notes)

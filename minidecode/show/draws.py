@@ -1,7 +1,7 @@
 """A frame for each token of a decoder that never takes a token back, such as greedy or sampling.
 
-A record holds the model's logits and the token picked. The run's journal holds what happened in
-between: the scores after each adjustment or filter, and the random number of the draw.
+A record holds the model's logits and the token picked. The run's log holds what happened in
+between: the scores after each adjustment or filter, and the distribution that was drawn from.
 """
 
 import math
@@ -11,19 +11,23 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from minidecode.decoders.hypothesis import Hypothesis, Record
+from minidecode.decoders.sampling import inverse_cdf, random_streams
+from minidecode.generation.jobs import Job
 from minidecode.generation.run import Run
 from minidecode.show.frames import Frame, Landing, Word, largest, on_host, probability
 from minidecode.show.labels import Labels
+from minidecode.show.wording import title
 from minidecode.step import Array, softmax
 
 LIKELIEST = 8  # how many of the model's likeliest tokens a table lists
 
 
 @dataclass
-class Progress:
+class Sample:
     """How far one sample has come."""
 
-    sample: int
+    number: int
+    stream: np.random.Generator  # a copy of its random stream, to see each uniform number
     tokens: int = 0
     notes: dict[str, float] = field(default_factory=dict)  # those of its last record
 
@@ -32,34 +36,36 @@ class DrawFrames:
     """Give `frames` each record of a run, in order."""
 
     def __init__(self, run: Run, labels: Labels) -> None:
-        self.run, self.journal, self.labels = run, run.plan.journal, labels
-        self.progress: dict[int, Progress] = {}
+        self.run, self.log, self.labels = run, run.log, labels
+        self.samples: dict[int, Sample] = {}
 
-    def frames(self, record: Record) -> Iterator[Frame]:
-        assert self.run.job
+    def frames(self, job: Job, record: Record) -> Iterator[Frame]:
         speculates = "drafted" in record.notes
         for row, hypothesis in enumerate(record.children):
-            sample = self.run.job.first + hypothesis.sequence
-            progress = self.progress.setdefault(sample, Progress(sample))
-            progress.tokens += 1
-            frame = self._frame(record.logits[row], hypothesis, progress, not speculates)
-            yield self._with_guess(frame, record, row, progress) if speculates else frame
+            number = job.first + hypothesis.sequence
+            if number not in self.samples:
+                self.samples[number] = Sample(number, random_streams(job.seed)(number))
+            sample = self.samples[number]
+            sample.tokens += 1
+            frame = self._frame(record.logits[row], hypothesis, sample, not speculates)
+            yield self._with_guess(frame, record, row, sample) if speculates else frame
             if hypothesis.finish_reason or hypothesis in record.live:
-                progress.notes = dict(record.notes)
+                sample.notes = dict(record.notes)
 
     def _frame(
-        self, logits: Array, hypothesis: Hypothesis, progress: Progress, one_draw: bool
+        self, logits: Array, hypothesis: Hypothesis, sample: Sample, one_draw: bool
     ) -> Frame:
         """`one_draw` says that the token came from a single draw, if it was drawn at all."""
         assert hypothesis.parent
         settings, picked, label = self.run.settings, hypothesis.token, self.labels.inline
-        stages = {"the model": logits} | self.journal.scores.get(hypothesis.parent, {})
+        stages = {"the model": logits} | self.log.scores.get(hypothesis.parent, {})
         scores = {name: on_host(stage) for name, stage in stages.items()}
-        if one_draw and (drawn_from := self.journal.probs.get(progress.sample)) is not None:
+        drawn_from = self.log.probs.get(sample.number) if one_draw else None
+        if drawn_from is not None:
             last = list(scores.values())[-1]
             removed = (on_host(drawn_from) == 0) & (softmax(last) > 1e-30)
             if removed.any():  # the decoder made a cut of its own, as Mirostat does
-                scores[self.run.plan.title.lower()] = np.where(removed, -np.inf, last)
+                scores[title(settings).lower()] = np.where(removed, -np.inf, last)
         first, *later = scores.values()
         before, after = softmax(first), softmax([first, *later][-1])
 
@@ -72,7 +78,7 @@ class DrawFrames:
             shown.update(largest(before * cut, 1))
             if not np.array_equal(old, new):
                 notes.append(_effect(name, old, new, cut))
-            elif progress.tokens == 1:
+            elif sample.tokens == 1:
                 notes.append(f"{name} changed nothing")
         for name, cut in cuts.items():
             fates |= {token: f"✕ {name}" for token in shown if cut[token]}
@@ -87,13 +93,15 @@ class DrawFrames:
         rows.append(["all others", *map(probability, rest), ""])
 
         landing = None
-        if one_draw and (uniform := self.journal.uniforms.get(progress.sample)) is not None:
-            landing = self._landing(after, tokens, picked, uniform)
-            notes.append(f"The uniform number {landing.uniform:.4f} landed on {label(picked)}")
+        if drawn_from is not None and settings["sampler"] == "inverse-cdf":
+            uniform = sample.stream.random()
+            if int(inverse_cdf(drawn_from, uniform)) == picked:  # unless `seeded` has been edited
+                landing = self._landing(after, tokens, picked, uniform)
+                notes.append(f"The uniform number {landing.uniform:.4f} landed on {label(picked)}")
         bits = abs(hypothesis.parent.logprob - hypothesis.logprob) / math.log(2)
-        which = f"Sample {progress.sample + 1}, token" if settings.count > 1 else "Token"
-        heading = f"{which} {progress.tokens}: {label(picked)} ({bits:.1f} bits of surprise)"
-        word = Word(progress.sample, self.labels.token(picked), round(bits, 1), False, ())
+        which = f"Sample {sample.number + 1}, token" if settings.count > 1 else "Token"
+        heading = f"{which} {sample.tokens}: {label(picked)} ({bits:.1f} bits of surprise)"
+        word = Word(sample.number, self.labels.token(picked), round(bits, 1), False, ())
         columns, parents = ["token", *probs, ""], [hypothesis.parent]
         return Frame(heading, columns, rows, notes, parents, word=word, landing=landing)
 
@@ -106,11 +114,11 @@ class DrawFrames:
         ]
         return Landing(round(uniform, 4), spans)
 
-    def _with_guess(self, frame: Frame, record: Record, row: int, progress: Progress) -> Frame:
+    def _with_guess(self, frame: Frame, record: Record, row: int, sample: Sample) -> Frame:
         """Add what became of the draft's guess at this position."""
         assert frame.word
         drafted, accepted = (
-            record.notes[key] - progress.notes.get(key, 0) for key in ("drafted", "accepted")
+            record.notes[key] - sample.notes.get(key, 0) for key in ("drafted", "accepted")
         )
         word = frame.word
         if row < accepted:

@@ -74,8 +74,9 @@ def differences(outputs: Sequence[Tokens]) -> dict[Tokens, set[int]]:
             by_token = defaultdict(list)
             for output in group:
                 by_token[output[-place] if place <= len(output) else None].append(output)
-            for output in group if len(by_token) > 1 else ():
-                places[output].add(place)
+            if len(by_token) > 1:
+                for output in group:
+                    places[output].add(place)
             smaller_groups += by_token.values()
         groups = smaller_groups
     return places

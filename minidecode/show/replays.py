@@ -6,38 +6,19 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.generation.keywords import Keywords, lists_settings
-from minidecode.generation.run import Run
-from minidecode.loading.codec import Prompt
-from minidecode.model import Model
 from minidecode.show import svg
 from minidecode.show.frames import Frame
 from minidecode.show.labels import Labels, Vocabulary, last, readable, visible
-from minidecode.show.results import Outcome, Result, fate
-from minidecode.show.runs import RunFrames, details
+from minidecode.show.results import Outcome, Output, fate
 from minidecode.show.searches import SearchFrames, differ, drops_unfinished, exceeds
 from minidecode.show.tree import Tree
 from minidecode.step import Tokens
 
 MAX_PREFIXES = 10_000
-
-
-@lists_settings
-def replay(
-    model: Model,
-    prompt: Prompt | list[Prompt],
-    max_new_tokens: int | None = None,
-    **settings: Unpack[Keywords],
-) -> Replay:
-    """Decode as `model.generate` would, and keep a replay. A notebook shows it inline."""
-    run = model.start(prompt, max_new_tokens, **settings)
-    recording = RunReplay(run)
-    recording.conclude()
-    return recording
 
 
 def replay_records(
@@ -53,10 +34,12 @@ def replay_records(
         recording.add(record, [search.frame(record, f"Step {number}")])
     if not record:
         raise ValueError("there are no records to replay: a decoder yields them only once")
-    notes = [search.how_it_ranks] * any(map(search.rescored, record.finished))
-    recording.finish(record.finished, notes + [search.why_it_drops] * drops_unfinished(record))
+    notes = [search.how_it_ranks] if any(map(search.rescored, record.finished)) else []
+    if drops_unfinished(record):
+        notes.append(search.why_it_drops)
+    recording.finish(record.finished, notes)
     if greedy:
-        recording.greedy = Result(
+        recording.greedy = Output(
             labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy"
         )
     return recording
@@ -83,7 +66,7 @@ class Replay:
         self.tree, self.prefixes = Tree(), 0
         self.frames: list[Frame] = []
         self.outcome: Outcome | None = None
-        self.greedy: Result | None = None
+        self.greedy: Output | None = None
 
     def add(self, record: Record, frames: Iterable[Frame]) -> None:
         if self.is_search:
@@ -100,7 +83,7 @@ class Replay:
         for place, h in enumerate(finished, 1):
             numbers = {"logprob": h.logprob} | ({"score": h.score} if has_scores else {})
             verdict, sample = fate(place, len(finished), ranked), None if ranked else h.sequence
-            results.append(Result(self.labels.output(h), h, numbers, verdict, sample))
+            results.append(Output(self.labels.output(h), h, numbers, verdict, sample))
         self.outcome = Outcome(results, ranked, notes) if results else None
 
     @property
@@ -195,25 +178,3 @@ class Replay:
         backpointers = "   ◀ backpointers of the answer" if self.winner else ""
         marks = f"✕ {self.dropped_means}   ■ finished{backpointers}"
         return f"{marks}   Under each token: the score so far"
-
-
-class RunReplay(Replay):
-    """Follows a run that has not begun. Other code may drive the run. Then call `conclude`."""
-
-    def __init__(self, run: Run) -> None:
-        self.run, self.watcher = run, RunFrames(run)
-        require_room(run.most_prefixes)
-        super().__init__(self.watcher.labels, run.plan.title)
-        self.details, self.healed = details(run), run.starts[0].healed
-        self.is_search = self.watcher.is_search
-        self.reranking = run.rerank_method.rule if run.rerank_method else ""
-        run.watchers.append(lambda record: self.add(record, self.watcher.frames(record)))
-
-    def conclude(self) -> None:
-        """Decode whatever is left, and take the run's results, which may have been reranked."""
-        self.outcome = self.watcher.outcome(self.run.rankings[0])
-        self.greedy = self.watcher.greedy_rival()
-        for result in self.outcome.results:  # a sample that ended early was not dropped
-            if result.hypothesis:
-                self.tree.node(result.hypothesis).kept_until = self.tree.steps
-        del self.run, self.watcher  # a notebook keeps every replay, and these hold the KV cache

@@ -13,7 +13,7 @@ LONG_START = 40  # a rival leaves out the start that it shares with the answer, 
 
 
 @dataclass
-class Result:
+class Output:
     """One row of the last frame."""
 
     text: str
@@ -27,11 +27,11 @@ class Result:
 class Outcome:
     """How a run ended. If the results are `ranked`, the first is the answer."""
 
-    results: Sequence[Result]
+    results: Sequence[Output]
     ranked: bool
     notes: Sequence[str] = ()
 
-    def frame(self, greedy: Result | None = None, more_notes: Sequence[str] = ()) -> Frame:
+    def frame(self, greedy: Output | None = None, more_notes: Sequence[str] = ()) -> Frame:
         results = [*self.results[:MAX_RIVALS], *([greedy] if greedy else [])]
         names = list({name: None for result in results for name in result.numbers})
         table = {name: _column([result.numbers.get(name) for result in results]) for name in names}

@@ -1,8 +1,8 @@
 """A frame for each step of a search: the hypotheses that it made, and the likeliest that it left.
 
 A likelier row can lose for two reasons, and the table gives both. An adjustment may have changed
-its score or banned it, which the run's journal tells us. Or the decoder may rank by a rule of its
-own, such as a length penalty, which the decoder's declaration puts into words.
+its score or banned it, which the run's log tells us. Or the decoder may rank by a rule of its
+own, such as a length penalty, which wording.py puts into words.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.generation.journal import Journal
+from minidecode.generation.log import Log
 from minidecode.show.frames import Frame, largest, on_host, probability
 from minidecode.show.labels import Labels
 from minidecode.step import Array, Tokens, log_softmax
@@ -29,12 +29,12 @@ class SearchFrames:
     def __init__(
         self,
         labels: Labels,
-        journal: Journal | None = None,
+        log: Log | None = None,
         samples: bool = False,
         how_it_ranks: str = "",
         why_it_drops: str = "",
     ) -> None:
-        self.labels, self.journal, self.samples = labels, journal or Journal(), samples
+        self.labels, self.log, self.samples = labels, log or Log(), samples
         self.how_it_ranks = how_it_ranks or "The decoder ranks by more than the logprob."
         self.why_it_drops = why_it_drops or "The decoder dropped hypotheses that had not finished."
         # For each hypothesis: how much each adjustment has added to its total, over all its tokens.
@@ -43,7 +43,7 @@ class SearchFrames:
     def frame(self, record: Record, heading: str) -> Frame:
         children = best_first(record.children)[:MAX_ROWS]
         misses = near_misses(record, tokens_after([h.prefix for h in record.children]))
-        notes = self._read_journal(record, misses)
+        notes = self._read_log(record, misses)
 
         # A decoder may record a copy of a child, so go by its parent and its token.
         kept = {(h.parent, h.token): "✓ kept" for h in record.live}
@@ -85,10 +85,11 @@ class SearchFrames:
                 f"{h.logprob:z.2f}",
             ]
             cells += [f"{self.added.get(h, {}).get(name, 0):z.2f}" for name in adjustments]
-            cells += [f"{h.score:z.2f}" if h in children else ""] * has_scores
+            if has_scores:
+                cells.append(f"{h.score:z.2f}" if h in children else "")
             rows.append([*cells, fate])
         columns = ["after", "token", "p", "logprob", *(f"+ {name}" for name in adjustments)]
-        columns += ["score"] * has_scores + [""]
+        columns += ["score", ""] if has_scores else [""]
         if len(children) > MAX_ROWS:
             notes = [*notes, f"These are the best {MAX_ROWS} of {len(children)} new hypotheses."]
         links = [h if h in children else h.parent for h in fates]
@@ -107,7 +108,7 @@ class SearchFrames:
         """Whether the decoder gave it some other score than its total."""
         return differ(h.score, self.total(h))
 
-    def _read_journal(self, record: Record, misses: Sequence[Hypothesis]) -> list[str]:
+    def _read_log(self, record: Record, misses: Sequence[Hypothesis]) -> list[str]:
         """Bring `added` up to date, and return a note on what each adjustment did in this step."""
         extensions = defaultdict(set)
         for h in (*record.children, *record.live, *record.finished, *misses):
@@ -116,7 +117,7 @@ class SearchFrames:
         as_used: Callable[[Array], Array] = log_softmax if self.samples else np.asarray
         for parent, logits in zip(record.parents, record.logits):
             old, so_far = logits, self.added.get(parent, {})
-            for name, new in self.journal.scores.get(parent, {}).items():
+            for name, new in self.log.scores.get(parent, {}).items():
                 before, after = as_used(on_host(old)), as_used(on_host(new))
                 banned[name] += int(((before > -np.inf) & (after == -np.inf)).sum())
                 changed[name] += int((old != new).sum())

@@ -1,7 +1,7 @@
 """Show a decoder that yields no records, such as a student's, by what it asks of its step.
 
-A spy sees questions and never decisions. If a candidate is not asked about, the decoder may have
-dropped it, or kept it as finished, so the replay says only what was asked and what was returned.
+A spy records calls of the step, so it cannot tell pruned beams from finished ones. Its replay says
+only what was asked and what was returned.
 """
 
 import operator
@@ -22,7 +22,7 @@ UNSEEN = "A candidate that was never asked about may have been dropped, or kept 
 
 
 class Spy:
-    """A `Step` that answers as the one it wraps, and remembers each question."""
+    """A `Step` that wraps another, and records the prefixes of each call."""
 
     def __init__(self, step: Step, model: Vocabulary) -> None:
         self.step, self.model = step, model

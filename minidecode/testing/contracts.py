@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from minidecode.decoders.chance import wants_chance
+from minidecode.decoders.own import random_parameters
 from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, log_softmax, softmax
 from minidecode.testing.inputs import as_floats
@@ -99,7 +99,9 @@ def assert_filter_contract(
     if vocab_size < 2:
         raise ValueError("vocab_size must be at least 2")
     advice = "To check the rest of the contract, give it the same seed in every call"
-    _require(not wants_chance(apply), f"the filter is random: it takes `rng` or `choose`. {advice}")
+    _require(
+        not random_parameters(apply), f"the filter is random: it takes `rng` or `choose`. {advice}"
+    )
     rng = np.random.default_rng(seed)
     # Rounding may move a token across a cutoff, and ties may be broken in any way. So the laws that
     # compare two results use only these rows: float64, and with no ties.

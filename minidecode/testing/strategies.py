@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from minidecode.filters import Filter, top_k
+from minidecode.generation.generate import builtin_filters
 from minidecode.generation.settings import parse
-from minidecode.generation.stages import builtin_filters
 from minidecode.model import Model
 from minidecode.step import Array
 from minidecode.testing.toys import ToyModel, tiny_model

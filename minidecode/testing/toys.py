@@ -9,7 +9,8 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import WhitespaceSplit
 
-from minidecode.loading.checkpoint import Checkpoint
+from minidecode.loading.checkpoint import of_transformer
+from minidecode.loading.codec import Codec
 from minidecode.model import Model
 from minidecode.models.layers import Linear, Linears
 from minidecode.models.llama import Block, Llama
@@ -101,4 +102,5 @@ def tiny_model(
     words = {f"w{token}" if token else "<eos>": token for token in range(vocab_size)}
     tokenizer = Tokenizer(WordLevel(words, unk_token="<eos>"))
     tokenizer.pre_tokenizer = WhitespaceSplit()
-    return Model(Checkpoint(f"tiny-{seed}", network, tokenizer, bos=(0,), eos=(0,)))
+    codec = Codec(f"tiny-{seed}", tokenizer, vocab_size, context, bos=(0,), eos=(0,))
+    return Model(of_transformer(network, codec))

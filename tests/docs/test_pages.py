@@ -74,7 +74,7 @@ def test_links(page):
 
 
 def test_every_setting_is_documented():
-    from minidecode.generation.settings import SETTINGS
+    from minidecode.generation.keywords import SETTINGS
 
     manual = (ROOT / "docs" / "decoding.md").read_text("utf-8")
     assert [setting for setting in SETTINGS if not re.search(f"`{setting}[`=]", manual)] == []

@@ -1,8 +1,10 @@
 """Each test runs on a simulated device, and again on a real GPU if there is one."""
 
 import gc
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ from checkpoints import write_llama
 
 import minidecode
 from minidecode import filters
-from minidecode.fast import cuda
+from minidecode.fast import cuda, graphs
+from minidecode.fast.tree import Branch
+from minidecode.step import softmax
 
 
 @pytest.fixture(params=["simulated", "real_gpu"])
@@ -49,7 +53,7 @@ def test_two_steps_in_turn_through_growth_and_changing_batches(cupy, both):
         logits = steps[turn % 2](prefixes)
         assert isinstance(logits, cupy.ndarray)
         assert_close(logits, cpu.step(cache=False)(prefixes))
-    assert steps[0].storage.size > 1024
+    assert len(steps[0].storage.hidden) > 1024
     assert_close(gpu.step(cache=False)(known[:3]), cpu.step(cache=False)(known[:3]))
 
 
@@ -137,23 +141,83 @@ def test_graphs_outlive_a_call(both):
     gc.disable()  # they must come back when the call ends, not when the collector next runs
     try:
         gpu.generate("ab", 5)
-        [storage] = gpu.engine.idle_storage
-        graphs = dict(storage.graphs)
+        [storage] = gpu.checkpoint.fast_cache.idle
+        recorded = dict(storage.graphs)
         gpu.generate("cd", 5)
     finally:
         gc.enable()
-    assert gpu.engine.idle_storage == [storage] and storage.graphs == graphs != {}
+    assert list(gpu.checkpoint.fast_cache.idle) == [storage] and storage.graphs == recorded != {}
 
 
-def test_padding_repeats_the_last_row_and_keeps_every_mark():
-    visible = np.zeros((3, 2000), bool)
-    visible[[0, 1, 2, 2], [0, 5, 5, 512]] = True
-    ids, marks = cuda.padded(
-        np.array([7, 8, 9]), np.array([0, 0, 1]), np.array([0, 5, 512]), visible
+def test_padding_repeats_the_last_row_and_ends_each_path_at_the_last_column():
+    branches = [Branch((7,), [4]), Branch((8,), list(range(70))), Branch((9,), [0, 5, 512])]
+    ids, paths, masks = graphs.padded(branches, window=2)
+    assert ids.tolist() == [[7, 8, 9, 9], [0, 69, 2, 2], [4, 69, 512, 512]]
+    assert paths.shape == masks.shape == (4, 128)
+    seen = [path[mask == 0].tolist() for path, mask in zip(paths, masks)]
+    assert seen == [[4], [68, 69], [5, 512], [5, 512]] and (masks[:, -1] == 0).all()
+
+
+def test_many_rows_attend_in_several_parts(both, monkeypatch):
+    monkeypatch.setattr(graphs, "GATHERED_SLOTS", 128)
+    cpu, gpu = (m.generate("ab", 4, seed=0, do_sample=True, num_return_sequences=7) for m in both)
+    assert [c.tokens for c in gpu] == [c.tokens for c in cpu]
+
+
+def test_without_fast(both, folder):
+    plain = minidecode.load(folder, "cuda", fast=False)
+    assert (
+        plain.generate("ab", 5, num_beams=2)[0].tokens
+        == both[0].generate("ab", 5, num_beams=2)[0].tokens
     )
-    assert ids.tolist() == [[7, 8, 9, 9], [0, 0, 1, 1], [0, 5, 512, 512]]
-    assert marks.shape == (4, 1024)
-    assert [np.flatnonzero(row).tolist() for row in marks] == [[0], [5], [5, 512], [5, 512]]
+
+
+def manuals_function(page, name):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    names = {"np": np, "softmax": softmax, "Array": np.ndarray}
+    for source in re.findall(rf"(?m)^def {name}\(.*\n(?:    .*\n)+", text):
+        exec(source, names)
+        yield names[name]
+
+
+@pytest.mark.parametrize(
+    ("page", "name", "setting"),
+    [
+        ("extending.md", "top_n_sigma", "filters"),
+        ("extending.md", "dry", "adjust"),
+        ("extending.md", "xtc", "adjust"),
+        ("audit.md", "no_odd_ids", "filters"),
+    ],
+)
+def test_the_manuals_own_functions(both, page, name, setting):
+    functions = list(manuals_function(page, name))
+    assert functions
+    for function in functions:
+        settings = {setting: [function], "do_sample": True, "seed": 0}
+        cpu, gpu = (model.generate("ababab", 6, **settings)[0].tokens for model in both)
+        assert gpu == cpu
+
+
+def test_numpy_code_that_cupy_rejects(cupy):
+    x = cupy.asarray(np.ones((1, 4), np.float32))
+    with pytest.raises(TypeError):
+        x.std(axis=-1, where=x > 0)
+    with pytest.raises(TypeError):
+        np.where(np.arange(4) % 2, -np.inf, x)
+
+
+@pytest.mark.parametrize("cupy", ["real_gpu"], indirect=True)
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_deleted_model_gives_back_its_memory(cupy, folder, fast):
+    gc.collect()
+    cuda.release()
+    pool = cupy.get_default_memory_pool()
+    before, model = pool.total_bytes(), minidecode.load(folder, "cuda", fast)
+    model.generate((1, 2) * 600, 3, num_beams=2)
+    pools = [storage.pool for storage in model.checkpoint.fast_cache.idle]
+    assert pool.total_bytes() > before
+    del model
+    assert pool.total_bytes() <= before and not any(each.total_bytes() for each in pools)
 
 
 @pytest.mark.parametrize(

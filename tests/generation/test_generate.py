@@ -1,6 +1,7 @@
 """Settings, text and chat, through the public interface."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -107,7 +108,8 @@ def test_results_come_in_prompt_order_whatever_the_batching(tiny, monkeypatch):
     seven = draw(7)
     assert len(set(seven)) == 14
     assert draw(2) == seven[:2] + seven[7:9]
-    monkeypatch.setattr(tiny.engine, "rows_at_once", lambda *_, **__: 3)
+    limits = tiny.checkpoint.limits._replace(rows=5, samples=3)
+    monkeypatch.setattr(tiny, "checkpoint", replace(tiny.checkpoint, limits=limits))
     assert draw(7) == seven
 
 

@@ -13,7 +13,7 @@ from minidecode.decoders.exact import exact_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.decoders.sampling import sample
-from minidecode.step import log_softmax
+from minidecode.step import log_softmax, logsumexp
 
 DECODERS = [
     {},
@@ -96,9 +96,9 @@ def test_a_filter_written_for_one_row_works_for_many_samples(tiny):
     ("change", "cause"),
     [
         (lambda x: x[..., :3], "shape"),
-        (lambda x: None, "NoneType"),
+        (lambda x: None, "None"),
         (lambda x: x > 0, "bool"),
-        (lambda x: "text", "str"),
+        (lambda x: "text", "array of scores"),
         (lambda x: x + np.nan, "NaN"),
         (lambda x: x + np.inf, "NaN"),
         (lambda x: x - np.inf, "banned"),
@@ -157,16 +157,16 @@ def spoilt(spoil):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda records: (1, 2), "must yield records"),
+        (lambda records: (1, 2), "must yield a Record"),
         (lambda records: iter([5]), "must yield a Record"),
         (lambda records: iter([]), "must end with"),
         (lambda records: iter([next(records)]), "must end with"),
         (lambda records: (replace(r, live=r.children) for r in records), "had finished"),
-        (lambda records: (replace(r, children=[7]) for r in records), "hypotheses"),
-        (lambda records: (replace(r, logits=None) for r in records), "logits"),
         (lambda records: repeat(next(records)), "did not go on"),
         (
-            lambda records: (replace(r, live=[replace(r.live[0], logprob=0.3)]) for r in records),
+            lambda records: (
+                replace(r, children=[replace(r.live[0], logprob=0.3)]) for r in records
+            ),
             "positive",
         ),
     ],
@@ -189,5 +189,36 @@ def test_a_decoder_cannot_ignore_the_settings_in_silence(tiny):
 
 
 def test_a_filter_given_as_an_adjustment_is_told_what_to_take(tiny):
-    with pytest.raises(ValueError, match=r"top_k must take \(scores, prompt, output\)"):
+    with pytest.raises(ValueError, match=r"function of \(scores, prompt, output\).* not top_k"):
         tiny.generate("ab", adjust=[partial(filters.top_k, k=2)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "parameters"),
+    [
+        ({"best_of": 2, "reward": lambda prompt, completion: 0}, "completion"),
+        ({"mbr": 2, "utility": lambda text: 0}, "candidate, reference"),
+        ({"allowed_tokens": lambda output: [1]}, "prompt, output"),
+        ({"decoder": beam_search}, "step, prompt, stopping, adjust"),
+    ],
+)
+def test_a_function_with_the_wrong_parameters_is_told_the_right_ones(tiny, settings, parameters):
+    with pytest.raises(ValueError, match=rf"must be a function of \({parameters}\)"):
+        tiny.start("ab", **settings)
+
+
+@pytest.mark.parametrize("settings", [{"top_k": 3}, {"temperature": 0.5}])
+def test_a_decoder_sees_what_a_filter_removed_and_no_shift(tiny, settings):
+    seen = []
+
+    def look(step, prompt, stopping, adjust):
+        logits = step([prompt])
+        seen.append((logits, adjust(logits, [Hypothesis(prompt)])))
+        return greedy(step, prompt, stopping, adjust)
+
+    tiny.generate("ab", 1, decoder=look, **settings)
+    [(logits, scores)] = seen
+    if "top_k" in settings:
+        np.testing.assert_array_equal(scores, filters.top_k(logits, 3))
+    else:
+        np.testing.assert_allclose(scores - logsumexp(logits), log_softmax(2 * logits), atol=1e-4)

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from minidecode.loading.checkpoint import Checkpoint
+from minidecode.loading.checkpoint import of_rnn
+from minidecode.loading.codec import RNNCodec
 from minidecode.model import Model
-from minidecode.models.rnn.common import BOM, EOM, RNNConfig
+from minidecode.models.rnn.common import BOM, RNNConfig
 from minidecode.models.rnn.network import ARCHITECTURES, RNN
 from minidecode.testing import (
     Stopping,
@@ -27,7 +28,7 @@ def random_rnn(architecture, seed=0):
     rng, shapes = np.random.default_rng(seed), ARCHITECTURES[architecture].shapes(config)
     weights = {name: rng.normal(0, 0.7, shape).astype(np.float32) for name, shape in shapes.items()}
     network, tokenizer = RNN(config, weights), tiny_model(SIZE).tokenizer
-    return Model(Checkpoint(f"rnn-{seed}", network, tokenizer, (BOM,), (EOM,)))
+    return Model(of_rnn(network, RNNCodec(f"rnn-{seed}", tokenizer, network)))
 
 
 def truth(model, length, prompt=PROMPT):

@@ -11,13 +11,12 @@ from minidecode import filters, load, show
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.decoders.methods import DecoderMethod
 from minidecode.decoders.sampling import sample, seeded
-from minidecode.generation.settings import METHODS
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.models.table import Table
 from minidecode.show.labels import width
-from minidecode.show.replays import RunReplay
+from minidecode.show.runs import record_replay
+from minidecode.show.wording import search_rules
 from minidecode.testing import tiny_model
 
 MODEL, PROMPT = tiny_model(12), "w1 w2 w3 w1 w2"
@@ -26,10 +25,9 @@ MODEL, PROMPT = tiny_model(12), "w1 w2 w3 w1 w2"
 def watch(model=MODEL, prompt=PROMPT, **settings):
     """The page's steps, with each row as a dictionary; what --explain prints; and the run."""
     run, printed = model.start(prompt, **{"max_new_tokens": 8, "seed": 0} | settings), io.StringIO()
-    replay = RunReplay(run)
+    finish = record_replay(run)
     show.explain(run, printed)
-    replay.conclude()
-    steps = replay.steps()
+    steps = finish().steps()
     for step in steps:
         step["rows"] = [dict(zip(step["columns"], row, strict=True)) for row in step["rows"]]
         step["notes"] = " ".join(step["notes"])
@@ -159,8 +157,7 @@ def test_a_likelier_row_that_was_banned_names_the_ban(settings, name):
 )
 def test_a_row_never_loses_to_a_worse_one_without_a_reason(settings):
     steps, _, run = watch(**settings)
-    method = run.plan.method
-    rules = [rule(run.settings) for rule in (method.how_it_ranks, method.why_it_drops)]
+    rules = search_rules(run.settings)
     for step in steps[:-1]:
         parts = [name for name in step["columns"] if name == "logprob" or name.startswith("+ ")]
         totals = [(sum(float(row[name]) for name in parts), row[""]) for row in step["rows"]]
@@ -257,11 +254,6 @@ def test_watching_runs_no_filter_again(settings):
     alone, calls = calls, []
     watch(filters=[counted], **settings)
     assert calls == alone != []
-
-
-def test_every_search_declares_its_reasons():
-    searches = [each for each in METHODS if isinstance(each, DecoderMethod) and each.width]
-    assert searches and all(each.how_it_ranks and each.why_it_drops for each in searches)
 
 
 @pytest.mark.parametrize("settings", [{}, {"num_beams": 3}, {"best_of": 3}])

@@ -17,10 +17,11 @@ from minidecode.cli.main import main
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.loading.checkpoint import Checkpoint
+from minidecode.loading.checkpoint import of_transformer
+from minidecode.loading.codec import Codec
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.show.labels import Labels
-from minidecode.show.replays import RunReplay
+from minidecode.show.runs import record_replay
 from minidecode.show.svg import depth_first_rows, rows_of
 from minidecode.step import softmax
 from minidecode.testing import tiny_model
@@ -75,9 +76,9 @@ def garden_path():
 def test_every_decoder_is_shown_and_is_not_disturbed(settings):
     settings = settings | {"max_new_tokens": 8, "seed": 0}
     run, tables = MODEL.start(PROMPT, **settings), io.StringIO()
-    replay = RunReplay(run)
+    finish = record_replay(run)
     show.explain(run, tables)
-    results = run.completions()
+    results, replay = run.completions(), finish()
     assert results == MODEL.generate(PROMPT, **settings)
     # Scoring the choices that lost is two tokens' work, which the decoder never sees.
     assert replay.steps()[-1]["cost"][0] == run.step.computed - 2 * ("choices" in settings)
@@ -116,8 +117,7 @@ def test_an_rnn_is_shown_with_the_answer_that_generate_gives(name, settings):
 def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
     spy = show.Spy(MODEL.step(), MODEL)
     run = MODEL.start(PROMPT, step=spy, num_beams=3, max_new_tokens=6)
-    replay = RunReplay(run)
-    run.completions()
+    replay = record_replay(run)()
     assert replay.steps()[-1]["cost"][1] == sum(
         len(prefix) for call in spy.calls for prefix in call
     )
@@ -138,11 +138,12 @@ def test_a_search_worked_by_hand():
 
 def test_a_node_is_dropped_at_the_step_that_leaves_it_no_descendant():
     run = MODEL.start(PROMPT, num_beams=4, max_new_tokens=10, length_penalty=1.0)
-    replay, lasting = RunReplay(run), []
-    for record in run.records:
-        lasting.append(
-            {replay.tree.node(h) for end in (*record.live, *record.finished) for h in end.path()}
-        )
+    finish, records = record_replay(run), list(run.records)
+    replay = finish()
+    lasting = [
+        {replay.tree.node(h) for end in (*record.live, *record.finished) for h in end.path()}
+        for record in records
+    ]
     expected = {}
     for step, alive in enumerate(lasting, 1):
         for node in replay.tree.nodes.values():
@@ -231,7 +232,9 @@ def test_records_that_are_used_up_are_refused():
 
 
 def with_tokenizer(tokenizer):
-    return Model(Checkpoint("bytes", tiny_model(256).network, tokenizer, bos=(0,), eos=(0,)))
+    return Model(
+        of_transformer(tiny_model(256).network, Codec("bytes", tokenizer, 256, 64, (0,), (0,)))
+    )
 
 
 def test_each_byte_of_a_character_is_visible():

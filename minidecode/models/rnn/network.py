@@ -7,7 +7,7 @@ state comes from the encoder. So a cache is only a dict from prefixes to states.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -41,11 +41,18 @@ class RNN:
     gru_step: Cell = gru.gru_step
 
     def step(self, cache: bool = True) -> Step:
-        """The plain step, one prefix at a time. `minidecode.fast.rnn.Memo` runs them in batches."""
-        kept: dict[Tokens, tuple[Memory, State]] = {}
+        """The step that `--no-fast` runs. The default, in fast/rnn.py, works in batches."""
+        return partial(self.one_by_one, known={}) if cache else self.uncached_step
 
-        def logits_after(prefix: Tokens) -> Array:
-            known = kept if cache else {}
+    def uncached_step(self, prefixes: Sequence[Tokens]) -> Array:
+        return self.one_by_one(prefixes, known={})
+
+    def one_by_one(
+        self, prefixes: Sequence[Tokens], known: dict[Tokens, tuple[Memory, State]]
+    ) -> Array:
+        """`known` holds the state after each prefix that has been seen."""
+        rows = []
+        for prefix in map(tuple, prefixes):
             source = self.source_of(prefix)
             if source not in known:
                 known[source] = self.encode([source])
@@ -54,9 +61,8 @@ class RNN:
                     memory, state = known[prefix[:end]]
                     [state] = self.decode(memory, state, [[prefix[end]]])
                     known[prefix[: end + 1]] = memory, state
-            return self.logits(*known[prefix])
-
-        return lambda prefixes: np.concatenate([logits_after(tuple(each)) for each in prefixes])
+            rows.append(self.logits(*known[prefix]))
+        return np.concatenate(rows)
 
     def encode(self, sources: Sequence[Tokens]) -> tuple[Memory, State]:
         """The decoder's memory and first state, with a row for each source."""
@@ -111,11 +117,6 @@ class RNN:
         if not self.config.latent_size:
             return None
         return self.vocab_size + seed % (2**63 - self.vocab_size)  # still fits an int64
-
-    @property
-    def reverse_token(self) -> int | None:
-        """The token that, put before a reply, asks for the message; None if it was not taught."""
-        return REVERSE if self.config.reversible else None
 
     @property
     def vocab_size(self) -> int:

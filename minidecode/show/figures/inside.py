@@ -11,7 +11,6 @@ from minidecode.decoders.hypothesis import Completion
 from minidecode.generation.healing import heal
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
-from minidecode.models.rnn.network import RNN
 from minidecode.show.figures.common import (
     MAX_LABELS,
     Figure,
@@ -35,13 +34,17 @@ def attention(
     For a transformer, a panel for each of the `heads` (by default all) of a `layer` (by default 0).
     For an RNN with attention, where it looked in the prompt as it wrote each token of the output.
     """
-    if not isinstance(model.network, RNN):
+    if not (cross_attention := model.checkpoint.cross_attention):
         return _attention_heads(model, prompt, output, layer or 0, heads)
     if output is None or layer is not None or heads is not None:
-        raise ValueError(f"{model.name} is an RNN, so give an output, and no layer or heads")
+        raise ValueError(
+            f"{model.name} attends to a source, so give an output, and no layer or heads"
+        )
     prefix = model.codec.prefix(prompt)
-    weights = on_host(model.network.attention(prefix + output.tokens))[-len(output.tokens) :]
-    source = model.network.source_of(prefix) + model.eos[:1]  # the encoder ends every source so
+    weights = on_host(cross_attention(prefix + output.tokens))[-len(output.tokens) :]
+    source = (
+        prefix[: prefix.index(model.bos[0])] + model.eos[:1]
+    )  # the encoder ends every source so
     rows, columns = (min(count, MAX_LABELS) for count in weights.shape)
     figure, [panel] = new_figure(1, 1, 3 + columns / 3.5, 2 + rows / 3.5)
     figure.colorbar(_heat_map(panel, weights, model, output.tokens, source), label="attention")

@@ -1,27 +1,26 @@
 """The claim: the settings that an engine is said to use, as a distribution at each position.
 
-It is built from the same stages as `generate`, so the two cannot drift apart.
+It is built from the same adjustments as `generate`, so the two cannot drift apart.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minidecode.decoders.adjustments import chain
-from minidecode.decoders.blame import name_of
-from minidecode.decoders.chance import Chance, wants_chance
 from minidecode.decoders.hypothesis import Hypothesis
-from minidecode.decoders.methods import Request
-from minidecode.generation.settings import METHODS, SETTINGS, parse
-from minidecode.generation.stages import Stages
+from minidecode.decoders.own import name_of, random_parameters
+from minidecode.generation.generate import all_filters, builtin_filters, penalties
+from minidecode.generation.keywords import SETTINGS
+from minidecode.generation.settings import KEEPS_ALL, Settings, parse
 from minidecode.model import Model
-from minidecode.settings import FilterMethod, PenaltyMethod
-from minidecode.step import Array, Step, Tokens, checked, softmax
+from minidecode.step import Array, Tokens, checked, softmax
 from minidecode.testing.audit.rivals import OFF, ORDER, Sampler
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
 # The settings that only reshape each token's distribution. A search has no such distribution.
 CLAIMABLE = (
-    *(each.setting.name for each in METHODS if isinstance(each, FilterMethod | PenaltyMethod)),
+    *("logit_bias", "repetition_penalty", "frequency_penalty", "presence_penalty"),
+    *("no_repeat_ngram_size", "temperature", *KEEPS_ALL),
     *("do_sample", "min_new_tokens", "allowed_tokens", "adjust", "filters"),
 )
 
@@ -29,25 +28,26 @@ CLAIMABLE = (
 class Claim:
     """`model` is None if there is only a step. `order` names the filters that apply first."""
 
-    def __init__(
-        self, model: Model | None, step: Step, given: Mapping[str, Any], order: Sequence[str]
-    ) -> None:
+    def __init__(self, model: Model | None, given: Mapping[str, Any], order: Sequence[str]) -> None:
         self.model = model
-        request = _request(model, step, given)
-        self.own_functions = [*request["adjust"], *request["filters"]]
-        if random := [name_of(each) for each in self.own_functions if wants_chance(each)]:
+        settings = _settings(model, given)
+        self.own_functions = [*settings["adjust"], *settings["filters"]]
+        if random := [name_of(each) for each in self.own_functions if random_parameters(each)]:
             raise ValueError(f"{random[0]} is random, so it gives no one distribution to claim")
 
-        stages = Stages(request, model.engine if model else None, self.history)
-        if len(set(order)) < len(order) or not set(order) <= {*ORDER, *stages.filters}:
+        builtin = builtin_filters(settings)
+        if len(set(order)) < len(order) or not set(order) <= {*ORDER, *builtin}:
             raise ValueError(f"order must name filters, each once, such as {', '.join(ORDER)}")
-        first = {name: stages.filters[name] for name in order if name in stages.filters}
-        stages.filters = first | stages.filters
-        adjustments = [adjust for _, adjust in stages.for_free_text((), Chance([0]))]
-        split = len(stages.penalties) + len(request["adjust"])
-        self.penalties, self.filters = chain(*adjustments[:split]), chain(*adjustments[split:])
+        builtin = {name: builtin[name] for name in order if name in builtin} | builtin
+        codec = model.codec if model else None
+        self.penalties = chain(*(adjust for _, adjust in penalties(settings, codec, {})))
+        self.filters = chain(*(adjust for _, adjust in all_filters(settings, builtin)))
 
-        changed = {name: request[name] for name in request.changed if name != "do_sample"}
+        changed = {
+            name: settings[name]
+            for name in settings.changed
+            if name != "do_sample" and settings[name] != KEEPS_ALL.get(name)
+        }
         self.extras = {name: value for name, value in changed.items() if name not in OFF}
         self.sampler = Sampler(
             **{name: value for name, value in changed.items() if name in OFF},
@@ -69,17 +69,16 @@ class Claim:
             raise ValueError(f"{RANDOM_FILTER}, so there is no one distribution to claim")
 
 
-def _request(model: Model | None, step: Step, given: Mapping[str, Any]) -> Request:
-    for name in given.keys() & SETTINGS.keys() - set(CLAIMABLE):
-        raise ValueError(f"{name} cannot be part of a claim, which takes {', '.join(CLAIMABLE)}")
+def _settings(model: Model | None, given: Mapping[str, Any]) -> Settings:
+    if others := [name for name in given if name in SETTINGS and name not in CLAIMABLE]:
+        raise ValueError(
+            f"{others[0]} cannot be part of a claim, which takes {', '.join(CLAIMABLE)}"
+        )
     if given.get("do_sample") is False:
         parse(given)  # which refuses a filter that needs sampling
         given = {**given, "temperature": 0}
     settings = parse({**given, "do_sample": True})
-    values, bias = dict(settings.values), settings["logit_bias"] or {}
-    if model:
-        values["logit_bias"] = {model.codec.token_of(key): bias[key] for key in bias}
-    elif values["min_new_tokens"] or any(isinstance(key, str) for key in bias):
+    has_text = any(isinstance(key, str) for key in settings["logit_bias"] or {})
+    if not model and (settings["min_new_tokens"] or has_text):
         raise ValueError("min_new_tokens, and text in logit_bias, need a model and not a step")
-    eos = model.eos if model else ()
-    return Request(values, settings.changed, True, 1, eos, lambda: step, {}, None, ())
+    return settings

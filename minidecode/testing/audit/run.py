@@ -53,7 +53,7 @@ def audit_outputs(
         raise ValueError(f"rounding must be from 1e-06 to 1, not {rounding}")
     step, suspect_step = _step_of(model), _step_of(suspect) if suspect else None
     loaded = model if isinstance(model, Model) else None
-    claim = Claim(loaded, step, settings, order)
+    claim = Claim(loaded, settings, order)
     texts = [as_ids(parse_output(each, f"output {n}"), loaded) for n, each in enumerate(outputs, 1)]
     if not (total := sum(len(text.tokens) for text in texts)):
         raise ValueError("there are no tokens to audit")

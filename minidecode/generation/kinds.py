@@ -1,17 +1,17 @@
-"""How a method declares its settings, so that it can do so beside its own code.
+"""The kinds of value that a setting can take.
 
-From a `Setting` follow the keyword of `generate`, the command's option, the help of both, and the
-check of the value. Each kind of value has a `check`, which returns the value in its plain form, or
-raises a ValueError that says what it should have been.
+Each has a `check`, which returns the value in its plain form, or raises a ValueError that says what
+it should have been. The command line makes a setting's option from its kind too.
 """
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from minidecode.step import Array
+from minidecode.decoders.own import name_of, random_parameters
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,8 @@ class Number:
     def check(self, value: Any) -> float:
         is_number = isinstance(value, numbers.Integral if self.whole else numbers.Real)
         if not is_number or isinstance(value, bool) or not self.low <= value <= self.high:
-            raise ValueError(
-                f"a {'whole ' * self.whole}number from {self.low:g} to {self.high:,.0f}"
-            )
+            number = "a whole number" if self.whole else "a number"
+            raise ValueError(f"{number} from {self.low:g} to {self.high:,.0f}")
         return int(value) if self.whole else float(value)
 
 
@@ -49,18 +48,38 @@ class Texts:
         return tuple(sorted(texts) if isinstance(texts, set) else texts)
 
 
+@dataclass(frozen=True)
 class Function:
+    parameters: str  # such as "prompt, output"
+    may_be_random: bool = False  # whether it can also ask for `rng` or `choose`
+
     def check(self, value: Any) -> Callable[..., Any]:
-        if not callable(value):
-            raise ValueError("a function")
+        if not callable(value) or not self._fits(value):
+            raise ValueError(f"a function of ({self.parameters}), with defaults for any more")
         return value
 
+    def _fits(self, function: Callable[..., Any]) -> bool:
+        names = self.parameters.split(", ")
+        keywords = random_parameters(function) if self.may_be_random else []
+        if names[-1] == "adjust":  # a decoder is given this one by name
+            keywords.append(names.pop())
+        try:
+            inspect.signature(function).bind(*names, **dict.fromkeys(keywords))
+        except TypeError:
+            return False
+        except ValueError:  # some built-in functions have no signature
+            pass
+        return True
 
+
+@dataclass(frozen=True)
 class Functions:
+    parameters: str
+
     def check(self, value: Any) -> tuple[Callable[..., Any], ...]:
         if not isinstance(value, Sequence) or not all(map(callable, value)):
             raise ValueError("a list of functions")
-        return tuple(value)
+        return tuple(map(Function(self.parameters, may_be_random=True).check, value))
 
 
 class Biases:
@@ -84,34 +103,19 @@ class ModelName:
 
 
 FRACTION, COUNT, FLAG = Number(0, 1), Number(whole=True), OneOf((True, False))
+Kind = Number | OneOf | Texts | Function | Functions | Biases | ModelName
 
 
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    default: Any  # the value that leaves it off; passing None means the same
-    kind: Number | OneOf | Texts | Function | Functions | Biases | ModelName
-    help: str
-
-    def check(self, value: Any) -> Any:
-        try:
-            return self.default if value is None else self.kind.check(value)
-        except ValueError as wanted:
-            raise ValueError(f"{self.name} must be {wanted}, not {value!r}") from None
+def validated(name: str, value: Any, kind: Kind, default: Any = None) -> Any:
+    """The value in its plain form. None stands for the default."""
+    try:
+        return default if value is None else kind.check(value)
+    except ValueError as wanted:
+        raise ValueError(f"{name} must be {wanted}, not {describe(value)}") from None
 
 
-@dataclass(frozen=True)
-class FilterMethod:
-    """Offers function(logits, the setting's value) to `generate`. Using it turns sampling on."""
-
-    function: Callable[[Array, Any], Array]
-    setting: Setting
-
-
-@dataclass(frozen=True)
-class PenaltyMethod:
-    """Offers function(logits, tokens, the setting's value) to `generate`, under any decoder."""
-
-    function: Callable[..., Array]
-    setting: Setting
-    tokens: Literal["prompt and output", "output", None]  # with None, that argument is left out
+def describe(value: Any) -> str:
+    """A setting's value as text. A function or a model goes by its name."""
+    if isinstance(value, list | tuple) and value:
+        return ", ".join(map(describe, value))
+    return name_of(value) if callable(value) else repr(getattr(value, "name", value))

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minidecode.fast import eviction, tiles, trie
+from minidecode.fast import storage, tree
 from minidecode.fast.storage import Storage
-from minidecode.fast.trie import TrieCache
+from minidecode.fast.tree import TreeCache
 
 # A prefix: which earlier one to start from, how much of it to keep, and what to add.
 PREFIX = st.tuples(st.integers(0, 99), st.integers(0, 30), st.lists(st.integers(0, 3), max_size=9))
@@ -20,11 +20,11 @@ CALLS = st.lists(
 )
 
 
-class Interruptible(Storage):
+class Interruptible(TreeCache):
     passes_left = None
 
-    def fill(self, *arguments):
-        super().fill(*arguments)
+    def run(self, branches):
+        super().run(branches)
         if self.passes_left == 0:
             raise KeyboardInterrupt
         if self.passes_left:
@@ -35,18 +35,19 @@ class Interruptible(Storage):
     CALLS,
     st.sampled_from([0, 2**30]),
     st.sampled_from([3, 512]),
-    st.sampled_from([1, 400]),
+    st.sampled_from([1, 20, 1024]),
     st.sampled_from([1, 4, 2048]),
 )
-def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, chunk, per_tile, window):
+def test_cached_equals_uncached_for_any_calls(tiny, calls, budget, size, gathered, window):
     network = replace(tiny.network, window=window)
-    step, known = TrieCache(Interruptible(network, size=2)), [()]
     with (
-        mock.patch.object(eviction, "BUDGET", budget),
-        mock.patch.object(trie, "CHUNK", chunk),
-        mock.patch.object(tiles, "PER_TILE", per_tile),
+        mock.patch.object(storage, "BUDGET", budget),
+        mock.patch.multiple(
+            tree, BRANCH_TOKENS=size, PASS_TOKENS=2 * size, GATHERED_SLOTS=gathered
+        ),
     ):
-        for recipes, step.storage.passes_left in calls:
+        step, known = Interruptible(network, Storage(network, size=2)), [()]
+        for recipes, step.passes_left in calls:
             prefixes = [(*known[i % len(known)][:keep], *more) or (0,) for i, keep, more in recipes]
             known += prefixes
             try:
@@ -68,20 +69,13 @@ def test_no_token_is_computed_twice(tiny, settings):
     )
 
 
-def test_the_storage_stops_at_what_a_batch_can_need(tiny):
-    prompts = [(first, 1, 2, 3, 4) for first in range(30)]
-    run = tiny.start(prompts, max_new_tokens=5, min_new_tokens=5)
-    run.completions()
-    assert (run.step.computed, run.step.storage.size) == (30 * 9, 30 * 10)
-
-
 def test_old_nodes_make_way_and_recent_ones_stay(tiny, monkeypatch):
-    monkeypatch.setattr(eviction, "BUDGET", 0)
+    monkeypatch.setattr(storage, "BUDGET", 40 * storage.slot_bytes(tiny.network))
     step, favourite = tiny.step(), (9, 9, 9)
     for token in range(10, 250):
         step([(token,) * 5])
         step([favourite])
-    assert step.storage.size == 64
+    assert len(step.storage.hidden) == 64
     assert step.computed == 240 * 5 + 3
 
 
@@ -92,7 +86,7 @@ def test_a_bad_prefix_is_refused(tiny, prefix, cached):
         tiny.step(cached)([(1, 2), prefix])
 
 
-def test_a_long_prompt_in_large_tiles(tiny):
+def test_a_long_prompt_in_several_passes(tiny):
     prefix = tuple(np.random.default_rng(0).integers(258, size=2000).tolist())
     np.testing.assert_allclose(tiny.step()([prefix]), tiny.step(False)([prefix]), atol=1e-4)
 
