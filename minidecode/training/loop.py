@@ -14,7 +14,6 @@ from itertools import chain
 
 import numpy as np
 
-from minidecode.fast.gradients import LazySum
 from minidecode.models.rnn.common import EOM, RNNConfig
 from minidecode.models.rnn.layers import Layers, Parameters
 from minidecode.models.rnn.network import ARCHITECTURES
@@ -125,7 +124,7 @@ def train(
         return (parts.cross_entropy + parts.smoothing + kl) / mean_tokens
 
     for step, batch in enumerate(schedule, start=1):
-        _, gradients = value_and_gradients(partial(objective, batch), weights, LazySum)
+        _, gradients = value_and_gradients(partial(objective, batch), weights)
         optimiser.update(gradients, recipe.learning_rate * share_of_learning_rate(step, steps))
         due = step * validations // steps > (step - 1) * validations // steps
         validation = validate(config, optimiser.average, held_out) if due else None

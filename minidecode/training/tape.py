@@ -18,6 +18,7 @@ Rumelhart et al. 1986, "Learning representations by back-propagating errors".
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,46 +40,24 @@ RULES: dict[np.ufunc, tuple[Callable[..., Array], ...]] = {
 }
 
 
-class PlainSum:
-    """A gradient, added up term by term. `minidecode.fast.gradients` has a cheaper one."""
-
-    def __init__(self, like: Array) -> None:
-        self.sum = np.zeros_like(like)
-
-    def add(self, term: Array) -> None:
-        self.sum += term
-
-    def add_at(self, index: Any, term: Array) -> None:
-        np.add.at(self.sum, index, term)
-
-    def add_product(self, inputs: Array, gradient: Array) -> None:
-        self.sum += inputs.swapaxes(-1, -2) @ gradient
-
-    def total(self) -> Array:
-        return self.sum
-
-
 def value_and_gradients(
-    function: Callable[[Mapping[str, Any]], Any],
-    weights: Mapping[str, Array],
-    new_sum: Callable[[Array], Any] = PlainSum,
+    function: Callable[[Mapping[str, Any]], Any], weights: Mapping[str, Array]
 ) -> tuple[float, dict[str, Array]]:
     """The number `function(weights)`, and its gradient with respect to each weight."""
-    tape = Tape(new_sum)
+    tape = Tape()
     inputs = {name: Value(array, tape) for name, array in weights.items()}
     loss = function(inputs)
-    loss.gradient.add(np.ones_like(loss.data))  # d loss / d loss = 1
+    loss.gradient = np.ones_like(loss.data)  # d loss / d loss = 1
     while tape.entries:
         result, pass_back = tape.entries.pop()
-        pass_back(result.gradient.total())
-    return float(loss.data), {name: value.gradient.total() for name, value in inputs.items()}
+        pass_back(result.gradient)
+    return float(loss.data), {name: value.gradient for name, value in inputs.items()}
 
 
 class Tape:
     """Every result so far, in order, each with the function that passes its gradient back."""
 
-    def __init__(self, new_sum: Callable[[Array], PlainSum]) -> None:
-        self.new_sum = new_sum
+    def __init__(self) -> None:
         self.entries: list[tuple[Value, Callable[[Array], None]]] = []
 
     def record(self, data: Array, pass_back: Callable[[Array], None]) -> Value:
@@ -92,7 +71,14 @@ class Value(NDArrayOperatorsMixin):
 
     def __init__(self, data: Array, tape: Tape) -> None:
         self.data, self.shape, self.tape = data, data.shape, tape
-        self.gradient = tape.new_sum(data)
+
+    @cached_property
+    def gradient(self) -> Array:
+        """d loss / d this value, so far. Allocating it on first use makes training faster."""
+        return np.zeros_like(self.data)
+
+    def add_gradient(self, term: Array) -> None:
+        self.gradient += term
 
     def __add__(self, other: Any) -> Value:
         return elementwise(self.tape, np.add, self, other)
@@ -121,7 +107,13 @@ class Value(NDArrayOperatorsMixin):
         return NotImplemented
 
     def __getitem__(self, index: Any) -> Value:
-        return self.tape.record(self.data[index], lambda g: self.gradient.add_at(index, g))
+        def pass_back(g: Array) -> None:
+            if may_repeat(index):
+                np.add.at(self.gradient, index, g)  # slower than +=, but it counts each repeat
+            else:
+                self.gradient[index] += g
+
+        return self.tape.record(self.data[index], pass_back)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -131,11 +123,11 @@ class Value(NDArrayOperatorsMixin):
 
     def reshape(self, *shape: int) -> Value:
         y = self.data.reshape(shape)
-        return self.tape.record(y, lambda g: self.gradient.add(g.reshape(self.shape)))
+        return self.tape.record(y, lambda g: self.add_gradient(g.reshape(self.shape)))
 
     def swapaxes(self, first: int, second: int) -> Value:
         y = self.data.swapaxes(first, second)
-        return self.tape.record(y, lambda g: self.gradient.add(g.swapaxes(first, second)))
+        return self.tape.record(y, lambda g: self.add_gradient(g.swapaxes(first, second)))
 
     @property
     def T(self) -> Value:
@@ -145,7 +137,7 @@ class Value(NDArrayOperatorsMixin):
         y = self.data.sum(axis=axis, keepdims=True)
 
         def pass_back(g: Array) -> None:  # each term of a sum gets the sum's gradient
-            self.gradient.add(np.broadcast_to(g.reshape(y.shape), self.shape))
+            self.add_gradient(np.broadcast_to(g.reshape(y.shape), self.shape))
 
         return self.tape.record(y if keepdims else y.squeeze(axis), pass_back)
 
@@ -162,7 +154,7 @@ def elementwise(tape: Tape, operation: np.ufunc, *operands: Any) -> Value:
     def pass_back(g: Array) -> None:
         for operand, rule in zip(operands, RULES[operation], strict=True):
             if isinstance(operand, Value):
-                operand.gradient.add(unbroadcast(rule(g, y, *arrays), operand.shape))
+                operand.add_gradient(unbroadcast(rule(g, y, *arrays), operand.shape))
 
     return tape.record(y, pass_back)
 
@@ -177,9 +169,9 @@ def matmul(tape: Tape, left: Any, right: Any) -> Value:
     def pass_back(g: Array) -> None:
         g = g.reshape(y.shape)
         if isinstance(left, Value):
-            left.gradient.add((g @ b.swapaxes(-1, -2)).reshape(left.shape))
+            left.add_gradient((g @ b.swapaxes(-1, -2)).reshape(left.shape))
         if isinstance(right, Value):
-            right.gradient.add_product(a, g)
+            right.add_gradient(a.swapaxes(-1, -2) @ g)
 
     return tape.record(y.reshape(*left.shape[:-1], -1), pass_back)
 
@@ -192,7 +184,7 @@ def concatenate(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
         for part in parts:
             end = start + part.shape[axis]
             if isinstance(part, Value):
-                part.gradient.add(g[start:end].swapaxes(0, axis))
+                part.add_gradient(g[start:end].swapaxes(0, axis))
             start = end
 
     return tape.record(np.concatenate([data_of(part) for part in parts], axis), pass_back)
@@ -204,13 +196,19 @@ def stack(tape: Tape, parts: Sequence[Any], axis: int = 0) -> Value:
     def pass_back(g: Array) -> None:
         for part, share in zip(parts, np.moveaxis(g, axis, 0), strict=True):
             if isinstance(part, Value):
-                part.gradient.add(share)
+                part.add_gradient(share)
 
     return tape.record(np.stack([data_of(part) for part in parts], axis), pass_back)
 
 
 def data_of(x: Any) -> Any:
     return x.data if isinstance(x, Value) else x
+
+
+def may_repeat(index: Any) -> bool:
+    """Whether an index can pick an element twice: x[[0, 0]] does, but a slice or a mask cannot."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(np.ndim(part) > 0 and np.asarray(part).dtype != bool for part in parts)
 
 
 def unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from minidecode.fast.gradients import LazySum
 from minidecode.models.rnn.common import NEWLINE, RNNConfig
 from minidecode.models.rnn.layers import Layers
 from minidecode.models.rnn.network import ARCHITECTURES
@@ -16,10 +15,8 @@ PAIRS = [((5, 6, NEWLINE, 7, 5), (5, 8, 5)), ((), (9,)), ((8, 8), ()), ((6,), (7
 def assert_gradients_match(function, weights):
     value, gradients = value_and_gradients(function, weights)
     assert value == pytest.approx(function(weights))
-    _, lazy = value_and_gradients(function, weights, LazySum)
     random = np.random.default_rng(1)
     for name, array in weights.items():
-        np.testing.assert_allclose(lazy[name], gradients[name], atol=1e-12)
         for _ in range(2):
             nudge = 1e-6 * random.normal(size=array.shape)
             rise = function(weights | {name: array + nudge}) - function(
@@ -45,7 +42,7 @@ def test_every_weight_of_every_model(architecture):
 
 
 def shared_then_sliced(w):
-    first = w["a"][0]  # its gradient arrives last, into an array that b holds too
+    first = w["a"][0]  # its gradient arrives last, and must not change that of b
     return first.sum() + np.tanh(w["a"] + w["b"]).sum()
 
 
@@ -54,6 +51,8 @@ def shared_then_sliced(w):
     [
         shared_then_sliced,
         lambda w: np.exp(w["a"][np.array([[0, 2], [2, 2]])]).sum(),
+        lambda w: np.exp(w["a"][[0, 0, 1], np.array([2, 2, 1])]).sum(),
+        lambda w: np.exp(w["a"][np.array([True, False, True])]).sum(),
         lambda w: (w["a"] @ w["a"] @ w["b"].T).sum(),
         lambda w: (w["a"][:, :1] / (2 + np.exp(-w["b"][0]))).sum(),
         lambda w: np.maximum(w["a"], w["b"]).sum(axis=0)[1],
