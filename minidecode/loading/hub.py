@@ -9,7 +9,6 @@ download, and the cache is read here. In the folder of one model:
 """
 
 import errno
-import json
 import shlex
 from contextlib import suppress
 from functools import cache
@@ -19,26 +18,25 @@ BUNDLED = ("shakespeare", "dialogue", "dialogue-latent")
 
 
 class Hub:
-    """One repository. The hub is asked only about a file that the cache knows nothing of."""
+    """One repository. A request is made only for a file that the cache has no record of."""
 
     def __init__(self, name: str) -> None:
         from huggingface_hub import constants
 
         self.name = name
         self.root = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
-        self.failure: Exception | None = None  # why the hub could not be asked
-        self.pinned = self._revision_in_note()
-        self.revision = self.pinned or self._cached_revision()
+        self.failure: Exception | None = None  # why the request for the list of files failed
+        self.revision = self._cached_revision()
         # Not `cached_property`: in Python 3.11, other threads' loads would wait for this request.
-        self._listing = cache(self._ask_for_listing)
+        self._listing = cache(self._fetch_listing)
 
     def find(self, file: str) -> Path | None:
         if self.revision:
             if (path := self.root / "snapshots" / self.revision / file).is_file():
                 return path
-            if self.pinned or (self.root / ".no_exist" / self.revision / file).is_file():
+            if (self.root / ".no_exist" / self.revision / file).is_file():
                 return None
-        if (listing := self._listing()) is None:  # offline, perhaps: make do with what is cached
+        if (listing := self._listing()) is None:  # offline, so only the cached files count
             return None
         revision, files = listing
         if file in files:
@@ -67,8 +65,8 @@ class Hub:
             f"These models need no network: {', '.join(BUNDLED)}"
         )
 
-    def _ask_for_listing(self) -> tuple[str, set[str]] | None:
-        """The revision and the names of its files, or None if the hub cannot be asked."""
+    def _fetch_listing(self) -> tuple[str, set[str]] | None:
+        """The revision and the names of its files, or None if the request fails."""
         from huggingface_hub import model_info
 
         try:
@@ -92,15 +90,6 @@ class Hub:
     def _cached_revision(self) -> str | None:
         with suppress(OSError):
             return (self.root / "refs" / "main").read_text().strip() or None
-        return None
-
-    def _revision_in_note(self) -> str | None:
-        """minidecode 0.1 wrote no markers, but a note of the revision and the files it needed."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            note = json.loads((self.root / "minidecode.json").read_text())
-            snapshot = self.root / "snapshots" / note["revision"]
-            if all((snapshot / file).is_file() for file in note["files"]):
-                return str(note["revision"])
         return None
 
 

@@ -54,11 +54,11 @@ class MockHub(HTTPServer):
         done = subprocess.run(command, env=env, capture_output=True, encoding="utf-8")
         return done, " ".join(self.requests)
 
-    def fill_cache(self, main=OLD):
+    def fill_cache(self):
         """Leave the cache as another tool would, with the files that the hub has now."""
         shutil.copytree(self.folder, self.cached / "snapshots" / OLD)
         (self.cached / "refs").mkdir()
-        (self.cached / "refs/main").write_text(main)
+        (self.cached / "refs/main").write_text(OLD)
 
 
 @pytest.fixture
@@ -94,13 +94,6 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
     edit_json(folder / file, **change)
     done, asked = hub.run()
     assert named in done.stderr and "safetensors" not in asked
-
-
-def test_a_cache_that_version_0_1_filled_makes_no_request(hub, folder):
-    hub.fill_cache(main=NEW)
-    edit_json(hub.cached / "minidecode.json", revision=OLD, files=os.listdir(folder))
-    done, asked = hub.run()
-    assert (done.returncode, asked) == (0, "")
 
 
 def test_another_tools_cache_without_generation_config(hub, folder):
