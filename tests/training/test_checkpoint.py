@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+import minidecode
 from minidecode.loading.rnn import load_rnn
 from minidecode.models.rnn.common import BOM, EOM, NEWLINE, PAD, REVERSE, RNNConfig
 from minidecode.training.checkpoint import save_checkpoint
@@ -98,10 +98,10 @@ def test_an_interrupted_save_leaves_the_last_checkpoint(folder, tokenizer, monke
         ({"format_version": 2, "novelty": 1}, "upgrade minidecode"),
         ({"format_version": None}, "format_version must be"),
         ({"layers": 2}, "unknown settings: layers"),
-        ({"width": 10**12}, "width must be from"),
-        ({"width": 4.0}, "width must be from"),
-        ({"eos_token_id": 7}, "eos_token_id must be"),
-        ({"architecture": "lstm"}, "architecture must be one of"),
+        ({"width": 10**12}, "width must be a positive whole number"),
+        ({"width": 4.0}, "width must be a positive whole number"),
+        ({"eos_token_id": 7}, "eos_token_id = 7 is not supported"),
+        ({"architecture": "lstm"}, "'lstm' is not supported"),
         ({"latent_size": 4}, "latent_size"),
         ({"vocab_size": 301}, "does not match config.json: embedding"),
         ({"architecture": "classroom"}, "not absent"),
@@ -121,9 +121,11 @@ def test_a_cut_file_is_named(folder, name):
         load_rnn(folder, np.asarray)
 
 
-def test_weights_that_are_not_finite_are_refused(folder):
-    weights = load_file(folder / "model.safetensors")
-    weights["output_bias"] = np.full_like(weights["output_bias"], np.nan)
-    save_file(weights, folder / "model.safetensors")
-    with pytest.raises(ValueError, match="output_bias must hold finite"):
-        load_rnn(folder, np.asarray)
+def test_nan_weights_are_an_error_when_decoding(tmp_path):
+    tokenizer = build_tokenizer(TEXTS, 300)
+    config = RNNConfig("classroom", tokenizer.get_vocab_size(), 4)
+    weights = initial_weights(config, [((5,), (6,))], seed=0)
+    weights["output_bias"][7] = np.nan
+    save_checkpoint(tmp_path, config, weights, tokenizer)
+    with pytest.raises(ValueError, match="NaN"):
+        minidecode.load(tmp_path).generate("Hello")
