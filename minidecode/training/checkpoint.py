@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors.numpy import save
@@ -16,25 +15,18 @@ from tqdm import tqdm
 from minidecode.loading.rnn import HEADER
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.layers import Parameters
+from minidecode.saving import write
 from minidecode.training.loop import Progress, Validation
 
 
 def save_checkpoint(
     folder: Path, config: RNNConfig, weights: Parameters, tokenizer: Tokenizer
 ) -> None:
-    """Write the files aside, then rename them: an interrupted save leaves the last one whole."""
-    halves = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
-    files = {
-        "model.safetensors": save(halves),
-        "tokenizer.json": (tokenizer.to_str() + "\n").encode(),
-        "config.json": (json.dumps(HEADER | asdict(config), indent=2) + "\n").encode(),
-    }
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
-        for name, content in files.items():
-            Path(aside, name).write_bytes(content)
-        for name in files:
-            Path(aside, name).replace(folder / name)
+    float16 = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
+    write(folder / "model.safetensors", save(float16))
+    write(folder / "tokenizer.json", tokenizer.to_str() + "\n")
+    write(folder / "config.json", json.dumps(HEADER | asdict(config), indent=2) + "\n")
 
 
 def keep_best(
