@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import model_options, read_text, setting_options, token_progress
+from minidecode.cli.options import model_options, setting_options, token_progress
 from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
+from minidecode.reading import json_records, read_text
 from minidecode.saving import writable, write_figure
 from minidecode.testing.audit.claims import CLAIMABLE
 from minidecode.testing.audit.evidence import ROUNDING
-from minidecode.testing.audit.outputs import Output, parse_output
+from minidecode.testing.audit.outputs import parse_output
 from minidecode.testing.audit.reports import AuditReport
 from minidecode.testing.audit.run import audit_outputs
 
@@ -89,7 +90,7 @@ def audit(
     minidecode audit outputs.jsonl --top-k 5
     minidecode audit outputs.jsonl --temperature 0.8 --figure evidence.png
     """
-    outputs = list(read_outputs(read_text(file)))
+    outputs = [parse_output(record, where) for where, record in json_records(read_text(file))]
     if figure:
         from minidecode.show import figures
 
@@ -109,27 +110,6 @@ def audit(
     if figure:
         write_figure(figure, figures.evidence(report))
     return report.passed
-
-
-def read_outputs(text: str) -> Iterator[Output]:
-    """JSON values, one after another. A value may span lines, or be a list of outputs."""
-    decoder, visible = json.JSONDecoder(), re.compile(r"[^\s\ufeff]")
-    line, start, end = 1, 0, 0
-    while found := visible.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", error)
-            raise ValueError(
-                f"line {line} is not JSON ({problem}). Each line must be like "
-                '{"prompt": "Once upon a", "tokens": [655, 28]}, with the ids that the engine drew'
-            ) from None
-        if isinstance(value, list):
-            for number, item in enumerate(value, 1):
-                yield parse_output(item, f"line {line}, item {number}")
-        else:
-            yield parse_output(value, f"line {line}")
 
 
 def _as_json(report: AuditReport) -> dict[str, Any]:

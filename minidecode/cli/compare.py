@@ -13,7 +13,7 @@ import click
 
 from minidecode import saving
 from minidecode.cli.methods import read_methods
-from minidecode.cli.options import given_texts, model_options, read_text, setting_options
+from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
 from minidecode.comparing.measures import repetition
 from minidecode.comparing.results import Comparison, Result, heading, row
@@ -21,6 +21,7 @@ from minidecode.escaping import printable
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, Model, load
+from minidecode.reading import read_text
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -181,8 +182,5 @@ def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[s
 
 
 def lines_of(path: Path) -> list[str]:
-    """The lines, less what an editor hides: final spaces, byte-order marks, how é is stored."""
-    text = unicodedata.normalize("NFC", read_text(path))
-    if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8")
-    return [line.removeprefix("\ufeff").rstrip() for line in text.split("\n")]
+    """The lines, less what an editor hides: final spaces, and how an accent is stored."""
+    return [line.rstrip() for line in unicodedata.normalize("NFC", read_text(path)).split("\n")]

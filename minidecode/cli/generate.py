@@ -8,12 +8,13 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import given_texts, model_options, read_text, setting_options
+from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.escaping import printable
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.run import Run
 from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
+from minidecode.reading import read_text
 from minidecode.saving import writable
 
 

@@ -10,6 +10,7 @@ import click
 
 from minidecode.cli.own_code import OwnFunction
 from minidecode.generation.settings import SETTINGS
+from minidecode.reading import read_text
 from minidecode.settings import (
     Biases,
     Function,
@@ -22,7 +23,6 @@ from minidecode.settings import (
 )
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-MAX_INPUT = 20_000_000  # characters
 
 
 def model_options(default: str) -> Callable[[Command], Command]:
@@ -94,15 +94,6 @@ def opened(path: Path) -> Iterator[IO[str]]:
             yield file
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
-
-
-def read_text(path: Path) -> str:
-    """The whole text, less the newline that ends it."""
-    with opened(path) as file:
-        text = file.read(MAX_INPUT + 1)
-    if len(text) > MAX_INPUT:
-        raise ValueError(f"the input is too long: the limit is {MAX_INPUT:,} characters")
-    return text.removesuffix("\n")
 
 
 def given_texts(*arguments: str) -> list[str]:

@@ -69,11 +69,11 @@ def train_on_pairs(
 def encode_pairs(pairs: Sequence[TextPair], tokenizer: Tokenizer, context: int) -> list[Pair]:
     encoded = []
     for start in range(0, len(pairs), 1000):  # a few at a time, so that a long one is found early
-        lines, *sides = zip(*pairs[start : start + 1000], strict=True)
+        places, *sides = zip(*pairs[start : start + 1000], strict=True)
         sources, targets = (encode_all(tokenizer, side) for side in sides)
-        for line, source, target in zip(lines, sources, targets, strict=True):
+        for where, source, target in zip(places, sources, targets, strict=True):
             if (length := len(source) + len(target) + 2) > context:
-                raise ValueError(f"line {line} has {length} tokens; the limit is {context}")
+                raise ValueError(f"{where} has {length} tokens; the limit is {context}")
             encoded.append((source, target))
     return encoded
 

@@ -4,158 +4,172 @@
 """
 
 import csv
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 
-Row = tuple[int, Sequence[str]]  # a line number and its cells
-TextPair = tuple[int, str, str]  # a line number, a source and a target
+from minidecode.reading import json_records, read_text
+
+Row = tuple[str, list[str]]  # where it is, such as "line 3", and its cells
+TextPair = tuple[str, str, str]  # where it is, a source and a target
 Columns = Sequence[str] | None  # two names, or two numbers counted from 1
 
 SOURCES = {"source", "src", "input", "prompt", "question", "message"}
 SOURCES |= {"instruction", "context", "system"}  # beside another source, these cause an error
 TARGETS = {"target", "tgt", "output", "completion", "response", "answer", "reply"}
 QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
-MAX_CHARACTERS, MAX_LINES, MAX_BYTES = 5000, 1_000_000, 100_000_000
-HINT = "Choose two by name with --columns SOURCE TARGET or, if there is no header, --columns 1 2"
-ONE_CELL = "A title needs a header row under it, and a line break in a text needs CSV or JSON"
+MAX_CHARACTERS, MAX_PAIRS = 5000, 1_000_000
+HEADER_ROWS = 10  # the header must be among this many first rows
+COLUMNS_HINT = "Choose two by name with --columns SOURCE TARGET or, with no header, --columns 1 2"
+TITLE_HINT = "A title needs a header row under it, and a line break in a text needs CSV or JSON"
 
 
 def read_pairs(
     path: Path, targets: Path | None = None, columns: Columns = None, separator: str | None = None
 ) -> list[TextPair]:
     """The pairs in `path`, or in `path` and `targets` line by line. Empty rows are skipped."""
-    lines, others = read_lines(path), read_lines(targets) if targets else []
-    rows: Iterator[Row]
+    text = read_text(path)
+    target_text = read_text(targets) if targets else ""
     try:
-        if targets and len(lines) != len(others):
-            raise ValueError(f"they must align, but have {len(lines)} and {len(others)} lines")
+        if not text.strip():
+            raise ValueError("the file is empty")
         if targets:
-            rows = (row for row in enumerate(zip(lines, others), 1) if "".join(row[1]).strip())
+            pairs = aligned_pairs(text.rstrip().split("\n"), target_text.rstrip().split("\n"))
         elif path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-            rows = json_rows("\n".join(lines), columns)
+            pairs = json_pairs(text, columns)
         else:
-            rows = table_rows(lines, columns, separator or find_separator(lines, columns))
-        return [checked(count, line, *cells) for count, (line, cells) in enumerate(rows, 1)]
+            lines = text.split("\n")
+            pairs = table_pairs(lines, columns, separator or find_separator(lines, columns))
+        found = [validated(*pair) for pair in islice(pairs, MAX_PAIRS + 1)]
+        if not 0 < len(found) <= MAX_PAIRS:
+            raise ValueError(f"there must be from 1 to {MAX_PAIRS:,} pairs")
     except ValueError as error:
-        raise ValueError(f"{path}{f' and {targets}' if targets else ''}: {error}") from error
+        files = f"{path} and {targets}" if targets else path
+        raise ValueError(f"{files}: {error}") from error
+    return found
 
 
-def read_lines(path: Path) -> list[str]:
-    """A line feed ends a line. So does a carriage return, but only in a file with no line feed."""
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    end = b"\n" if b"\n" in data else b"\r"
-    if len(data) > MAX_BYTES or data.count(end) > MAX_LINES:
-        raise ValueError(f"{path} is over the limit: {MAX_LINES:,} lines, {MAX_BYTES:,} bytes")
-    if not data.strip():
-        raise ValueError(f"{path} is empty")
-    try:  # line by line, since each of several joined files may start with a byte-order mark
-        return [line.decode("utf-8-sig").rstrip("\r") for line in data.rstrip().split(end)]
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8 (or 'CSV UTF-8')") from error
-
-
-def checked(count: int, line: int, source: str, target: str) -> TextPair:
-    if count > MAX_LINES:  # a JSON array can hold any number on one line
-        raise ValueError(f"there are over {MAX_LINES:,} pairs")
+def validated(where: str, source: str, target: str) -> TextPair:
     for side, text in (("source", source), ("target", target)):
         if not text.strip():
-            raise ValueError(f"line {line} has no {side}")
+            raise ValueError(f"{where} has no {side}")
         if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"line {line}: the {side} has over {MAX_CHARACTERS} characters")
-        if "\0" in text or text.encode(errors="replace").decode() != text:
-            raise ValueError(f"line {line}: the {side} is not valid UTF-8 text")
-    return line, source.strip(), target.strip()
+            raise ValueError(f"{where}: the {side} has over {MAX_CHARACTERS} characters")
+        if re.search("[\ud800-\udfff]", text):  # a lone surrogate, which JSON can spell
+            raise ValueError(f"{where}: the {side} is not valid Unicode")
+    return where, source.strip(), target.strip()
 
 
-def find_columns(line: int, header: Sequence[str], columns: Columns) -> list[int]:
-    """The places of the source and the target, whatever their case; [] if this is no header."""
+def find_columns(where: str, header: Sequence[str], columns: Columns) -> list[int]:
+    """The indices of the source and the target, whatever their case; [] if this is no header."""
     names = [name.strip().casefold() for name in header]
-    sides = [[name.strip().casefold()] for name in columns] if columns else [SOURCES, TARGETS]
-    found = [[place for place, name in enumerate(names) if name in side] for side in sides]
-    if all(found) and max(map(len, found)) > 1:
-        raise ValueError(f"line {line} has more than one source or target in {header}. {HINT}")
-    return [places[0] for places in found] if all(found) else []
+    sides = [{name.strip().casefold()} for name in columns] if columns else [SOURCES, TARGETS]
+    sources, targets = ([i for i, name in enumerate(names) if name in side] for side in sides)
+    if not (sources and targets):
+        return []
+    if len(sources) > 1 or len(targets) > 1:
+        raise ValueError(f"{where} has more than one source or target in {header}. {COLUMNS_HINT}")
+    return sources + targets
 
 
 def numbered(columns: Columns) -> list[int]:
-    """The places that `columns` gives as numbers; [] if it gives names, or nothing."""
-    places = [int(column) - 1 for column in columns or () if re.fullmatch(r"[1-9]\d{0,5}", column)]
-    return places if len(places) == 2 else []
+    """The indices that `columns` gives as numbers; [] if it gives names, or nothing."""
+    if columns and all(column.isdecimal() and int(column) > 0 for column in columns):
+        return [int(column) - 1 for column in columns]
+    return []
 
 
-def json_rows(text: str, columns: Columns) -> Iterator[Row]:
-    """Objects or lists, one after another or all in one array."""
-    if re.match(r"\s*\[\s*[\[{]", text):
-        text = text.replace("[", " ", 1)[:-1]  # without its brackets, an array is like the rest
-    decoder, next_value = json.JSONDecoder(parse_int=str, parse_float=str), re.compile(r"[^\s,]")
-    line, start, end, is_first = 1, 0, 0, True
-    while found := next_value.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            record, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"line {line} does not start a whole JSON value") from error
+def aligned_pairs(sources: list[str], targets: list[str]) -> Iterator[TextPair]:
+    if len(sources) != len(targets):
+        raise ValueError(f"they must align, but have {len(sources)} and {len(targets)} lines")
+    for line, (source, target) in enumerate(zip(sources, targets), 1):
+        if source.strip() or target.strip():
+            yield f"line {line}", source, target
+
+
+def json_pairs(text: str, columns: Columns) -> Iterator[TextPair]:
+    records = json_records(text, parse_int=str, parse_float=str)  # a number stays as it was written
+    for count, (where, record) in enumerate(records):
         if isinstance(record, dict):
             keys, values = list(record), list(record.values())
-            if is_first and not columns and len(keys) == 2 and not find_columns(line, keys, None):
-                is_backwards = keys[0].casefold() in TARGETS or keys[1].casefold() in SOURCES
-                columns = None if is_backwards else keys
-            if not (places := find_columns(line, keys, columns)):
-                raise ValueError(f"line {line} has the keys {keys}: choose two with --columns")
-            record, is_first = [values[place] for place in places], False
-        elif isinstance(record, list) and (places := numbered(columns)):
-            record = [record[at] for at in places if at < len(record)]
-        if not isinstance(record, list) or [type(value) for value in record] != [str, str]:
-            raise ValueError(f"line {line} must hold two strings, a source and a target")
-        yield line, record
+            if count == 0 and not columns and is_source_then_target(keys):
+                columns = None if find_columns(where, keys, None) else keys
+            if not (indices := find_columns(where, keys, columns)):
+                raise ValueError(f"{where} has the keys {keys}: choose two with --columns")
+            record = [values[i] for i in indices]
+        elif isinstance(record, list) and numbered(columns):
+            record = [record[i] for i in numbered(columns) if i < len(record)]
+        match record:
+            case [str(source), str(target)]:
+                yield where, source, target
+            case _:
+                raise ValueError(f"{where} must hold two strings, a source and a target")
 
 
-def table_rows(lines: list[str], columns: Columns, separator: str) -> Iterator[Row]:
-    places, width, names, header_line = numbered(columns) or [0, 1], 2, None, 0
-    top = list(islice(split_rows(lines, separator), 10))  # a title may come before the header
-    first = top[0][1] if top else []
+def is_source_then_target(keys: list[str]) -> bool:
+    """Whether there are two keys, and neither name suggests the opposite order."""
+    names = [key.casefold() for key in keys]
+    return len(names) == 2 and names[0] not in TARGETS and names[1] not in SOURCES
+
+
+def table_pairs(lines: list[str], columns: Columns, separator: str) -> Iterator[TextPair]:
+    rows = split_rows(lines, separator)
+    top = list(islice(rows, HEADER_ROWS))
+    indices, width, names = numbered(columns) or [0, 1], 2, None
     if numbered(columns):
-        width = max(len(first), max(places) + 1)
-    elif header := next((row for row in top if find_columns(*row, columns)), None):
-        if columns or all(len(cells) != len(header[1]) for _, cells in top[: top.index(header)]):
-            header_line, names = header[0], [header[1][at] for at in find_columns(*header, columns)]
-    elif columns:
-        raise ValueError(f"no header row has the columns {columns[0]!r} and {columns[1]!r}")
-    elif {cell.strip().casefold() for cell in first} & (SOURCES | TARGETS):
-        raise ValueError(f"line {top[0][0]} may be a header. {HINT}")
-    for line, cells in dropwhile(lambda row: row[0] < header_line, split_rows(lines, separator)):
-        if names and (found := find_columns(line, cells, names)):  # joined files repeat the header
-            places, width = found, len(cells)
-        elif not columns and find_columns(line, cells, None):
-            raise ValueError(f"line {line} looks like a header, but follows a pair. {HINT}")
-        elif max(places) < len(cells) <= width:
-            yield line, [cells[place] for place in places]
+        width = max(len(top[0][1]) if top else 0, max(indices) + 1)
+    elif (start := find_header(top, columns)) is not None:
+        top = top[start:]
+        where, header = top[0]
+        names = [header[i] for i in find_columns(where, header, columns)]
+
+    for where, cells in chain(top, rows):
+        if names and (found := find_columns(where, cells, names)):  # joined files repeat the header
+            indices, width = found, len(cells)
+        elif not columns and find_columns(where, cells, None):
+            raise ValueError(f"{where} looks like a header, but follows a pair. {COLUMNS_HINT}")
+        elif max(indices) < len(cells) <= width:
+            yield where, cells[indices[0]], cells[indices[1]]
         else:
-            hint = ONE_CELL if len(cells) == 1 else "" if names else HINT
-            problem = f"line {line} should have {width} cells split by {separator!r}"
-            raise ValueError(f"{problem}, not {len(cells)}. {hint}".strip())
+            problem = f"{where} should have {width} cells split by {separator!r}, not {len(cells)}"
+            if len(cells) == 1:
+                raise ValueError(f"{problem}. {TITLE_HINT}")
+            raise ValueError(problem if names else f"{problem}. {COLUMNS_HINT}")
+
+
+def find_header(top: list[Row], columns: Columns) -> int | None:
+    """The index of the header among a table's first rows, or None if the table has no header."""
+    for index, (where, cells) in enumerate(top):
+        if find_columns(where, cells, columns):
+            # An earlier row of the same width is a pair, and not a title.
+            follows_a_pair = any(len(earlier) == len(cells) for _, earlier in top[:index])
+            return None if follows_a_pair and not columns else index
+    if columns:
+        raise ValueError(f"no header row has the columns {columns[0]!r} and {columns[1]!r}")
+    if top and {cell.strip().casefold() for cell in top[0][1]} & (SOURCES | TARGETS):
+        raise ValueError(f"{top[0][0]} may be a header. {COLUMNS_HINT}")
+    return None
 
 
 def find_separator(lines: list[str], columns: Columns) -> str:
     """The one that reveals a header, or else that cuts the most rows into equally many cells."""
-    widths: dict[str, Counter[int]] = {mark: Counter() for mark in "\t,;|"}
-    for mark in widths:
+    scores = {}
+    for separator in "\t,;|":
+        widths = Counter[int]()
         with suppress(ValueError):  # with the wrong separator, quotes look misplaced
-            for index, (line, cells) in enumerate(islice(split_rows(lines, mark), 100)):
-                widths[mark][len(cells)] += len(cells) > 1
-                if index < 10 and find_columns(line, cells, columns):
-                    return mark
-    rows = {mark: max(counts.values(), default=0) for mark, counts in widths.items()}
-    fits = [mark for mark in rows if 2 * rows[mark] > max(rows.values())]
-    if len(fits) != 1 and "\t" not in fits:  # text seldom holds a tab
+            for index, (where, cells) in enumerate(islice(split_rows(lines, separator), 100)):
+                if len(cells) > 1:
+                    widths[len(cells)] += 1
+                if index < HEADER_ROWS and find_columns(where, cells, columns):
+                    return separator
+        scores[separator] = max(widths.values(), default=0)
+    plausible = [separator for separator in scores if 2 * scores[separator] > max(scores.values())]
+    if len(plausible) != 1 and "\t" not in plausible:  # text seldom holds a tab
         raise ValueError("found no separator, or several: name one, as in --separator ';'")
-    return fits[0]
+    return plausible[0]
 
 
 def split_rows(lines: list[str], separator: str) -> Iterator[Row]:
@@ -168,7 +182,7 @@ def split_rows(lines: list[str], separator: str) -> Iterator[Row]:
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
-                yield line, cells
+                yield f"line {line}", cells
             line = max(line, reader.line_num) + 1  # a quoted cell may span lines
     except csv.Error as error:
         raise ValueError(f"line {line} has a stray quote or line break, or a huge cell") from error

@@ -83,9 +83,9 @@ def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("Once upon a time", "line 3 is not JSON"),
-        ('{"prompt": "a", "tokens": [1,', "line 3 is not JSON"),
-        ("[" * 100_000, "line 3 is not JSON"),
+        ("Once upon a time", "line 3 does not start a whole JSON value"),
+        ('{"prompt": "a", "tokens": [1,', "line 3 does not start a whole JSON value"),
+        ("[" * 100_000, "line 3 does not start a whole JSON value"),
         ('{"prompt": "a", "text": "b"}', "line 3: no `tokens` among 'prompt', 'text'"),
         ('{"prompt": "a", "tokens": ["b"]}', '"return_tokens": true'),
         ('{"prompt": "a", "tokens": [true]}', "line 3: found"),
@@ -95,7 +95,8 @@ def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path
         ('{"prompt": [1], "tokens": [1], "healed": " "}', "line 3: `healed` must be text"),
         ('{"prompt": "a", "tokens": [1], "healed": "\\u001b"}', "line 3: `healed` is '\\x1b'"),
         (json.dumps({"prompt": "a", "tokens": [5] * 9999}), "line 3: it needs"),
-        ("[1, 2]", "line 3, item 1 must have the fields"),
+        ("[1, 2]", "line 3 must have the fields"),
+        ('[{"prompt": "a", "tokens": [1]}, 2]', "line 3, item 2 must have the fields"),
     ],
     ids=lambda value: value[:30],
 )

@@ -140,8 +140,8 @@ def test_aligned_files(tmp_path):
         ("a.jsonl", '{"output": "cats", "word": "cat"}', "choose two with --columns"),
         ("a.jsonl", '{"output": "b", "input": "a"}\n{"y": "d", "x": "c"}', "line 2 has the keys"),
         ("a.tsv", "My pairs\na\tb\n", "A title needs a header"),
-        ("a.json", '[["a", "b"],\n["c", "d"]', "line 2 does not start a whole"),
-        ("a.json", '[\n["a", "b"],\n["c"]\n]', "line 3 must hold two strings"),
+        ("a.json", '[["a", "b"],\n["c", "d"]', "line 1 does not start a whole"),
+        ("a.json", '[\n["a", "b"],\n["c"]\n]', "line 1, item 2 must hold two strings"),
         ("a.tsv", "a\t" + "b" * 6000, "line 1: the target has over 5000"),
         ("a.tsv", " \n", "is empty"),
         ("a.tsv", "é\tb".encode("cp1252"), "not UTF-8"),
@@ -157,7 +157,9 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
         read(tmp_path, name, content)
 
 
-def test_too_many_rows_are_refused_before_any_is_parsed(tmp_path):
-    (tmp_path / "pairs.tsv").write_text("a\tb\n" * 1_000_001)
-    with pytest.raises(ValueError, match="1,000,000 lines"):
-        read_pairs(tmp_path / "pairs.tsv")
+def test_too_many_pairs_or_none_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("minidecode.training.pairs.MAX_PAIRS", 3)
+    assert read(tmp_path, "a.tsv", PLAIN) == PAIRS
+    for content in (PLAIN + "c\td", "source\ttarget"):
+        with pytest.raises(ValueError, match="from 1 to 3 pairs"):
+            read(tmp_path, "a.tsv", content)
