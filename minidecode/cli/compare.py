@@ -15,15 +15,13 @@ from minidecode import saving
 from minidecode.cli.methods import read_methods
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
-from minidecode.comparing.measures import repetition
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
-from minidecode.generation.progress import progress_bar
-from minidecode.generation.settings import parse
-from minidecode.model import DEFAULT_MODEL, Model, load
+from minidecode.model import DEFAULT_MODEL, load
 from minidecode.reading import read_text
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+TEXTS_HEADING = "method           logprob  repeats  output"
 
 
 @click.command()
@@ -71,12 +69,6 @@ def compare(
     minidecode compare "The weather today is" --seed 0
     minidecode compare --prompts prompts.txt --method top_p=0.9 --method num_beams=4
     """
-    parse(settings)  # report a mistake before any download
-    if len(prompts) == 1 and samples is None and not (file or methods or references or csv or plot):
-        [prompt] = given_texts(*prompts)
-        side_by_side(load(name, device), prompt, settings, as_json)
-        return
-
     if bool(prompts) == bool(file):
         raise click.UsageError("Give either a PROMPT or --prompts FILE.")
     if references and not file:
@@ -91,35 +83,36 @@ def compare(
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from error
 
-    comparison = run_and_print(experiment, load(name, device), as_json)
+    only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
+    for comparison in experiment.run(load(name, device)):
+        *earlier, result = comparison.results.values()
+        if not earlier and not as_json:
+            print(TEXTS_HEADING if only_texts else heading(result, experiment.methods))
+        if only_texts:
+            print(text_json(result) if as_json else text_row(result), flush=True)
+        else:
+            print(measures_json(result) if as_json else row(result, experiment.methods), flush=True)
+    if not only_texts and not as_json:
+        print_under_table(comparison)
     if csv:
         comparison.save_csv(csv)
     if plot:
         saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
 
 
-def side_by_side(model: Model, prompt: str, settings: dict[str, Any], as_json: bool) -> None:
-    """The text of each of the usual methods, for one prompt."""
-    step = model.step()  # shared, so that the prompt is computed once
-    runs = {
-        method: model.start(prompt, step=step, **{**settings, **own})
-        for method, own in USUAL_METHODS.items()
-    }
-    columns = f"{'method':16}{'logprob':>8}{'repeats':>9}  "
-    if not as_json:
-        print(columns + "output")
-    for method, run in runs.items():
-        with progress_bar(run):
-            [result] = run.completions()
-        repeats = repetition(result.tokens)
-        if as_json:
-            fields = {"method": method, "repetition": repeats} | asdict(result)
-            if not result.healed:
-                del fields["healed"]
-            line = json.dumps(fields)
-        else:
-            line = beside(f"{method:16}{result.logprob:8.1f}{repeats:9.0%}  ", result.text)
-        print(line, flush=True)
+def text_row(result: Result) -> str:
+    [[output]] = result.outputs
+    repeats = result.measures["repetition"].value
+    return beside(f"{result.method:16}{output.logprob:8.1f}{repeats:9.0%}  ", output.text)
+
+
+def text_json(result: Result) -> str:
+    [[output]] = result.outputs
+    fields = {"method": result.method, "repetition": result.measures["repetition"].value}
+    fields |= asdict(output)
+    if not output.healed:
+        del fields["healed"]
+    return json.dumps(fields)
 
 
 def beside(label: str, text: str) -> str:
@@ -128,25 +121,17 @@ def beside(label: str, text: str) -> str:
     return label + ("\n" + " " * len(label)).join(textwrap.wrap(repr(text)[1:-1], width))
 
 
-def run_and_print(experiment: Experiment, model: Model, as_json: bool) -> Comparison:
-    """Each method's line is printed as it ends, so a later failure does not lose it."""
-    results: list[Result] = []
-    for result in experiment.results(model):
-        if not results and not as_json:
-            print(heading(result, experiment.methods))
-        print(json_line(result) if as_json else row(result, experiment.methods), flush=True)
-        results.append(result)
-    comparison = experiment.comparison(model, results)
-    if not as_json:
-        print("", *comparison.notes(), sep="\n")
-    if not as_json and len(comparison.prompts) == 1:
-        for result in results:
+def print_under_table(comparison: Comparison) -> None:
+    """The table's notes and, if there is only one prompt, each method's texts."""
+    print("", *comparison.notes(), sep="\n")
+    if len(comparison.prompts) == 1:
+        for result in comparison.results.values():
             print(f"\n{printable(result.method)}")
-            print(*(beside("  ", output.text) for output in result.outputs[0]), sep="\n")
-    return comparison
+            for output in result.outputs[0]:
+                print(beside("  ", output.text))
 
 
-def json_line(result: Result) -> str:
+def measures_json(result: Result) -> str:
     values = {name: estimate.value for name, estimate in result.measures.items()}
     margins = {name: estimate.margin for name, estimate in result.measures.items()}
     sizes = {"seconds": result.seconds, "prompts": len(result.outputs), "outputs": result.count}

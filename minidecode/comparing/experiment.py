@@ -1,7 +1,7 @@
 """Decode the same prompts with each method, and measure what comes out."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, Unpack
 
@@ -46,12 +46,12 @@ def compare(
     """
     prompts = prompts if isinstance(prompts, list) else [prompts]
     shared = {"max_new_tokens": max_new_tokens, **settings}
-    experiment = Experiment(prompts, methods, shared, samples, references)
-    return experiment.comparison(model, list(experiment.results(model)))
+    *_, comparison = Experiment(prompts, methods, shared, samples, references).run(model)
+    return comparison
 
 
 class Experiment:
-    """`compare` in stages. Making one checks all that can be checked without a model."""
+    """The arguments of `compare`, checked. That needs no model, so it can precede a download."""
 
     def __init__(
         self,
@@ -70,21 +70,20 @@ class Experiment:
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
         self.metrics = reference_metrics() if references else {}
 
-    def results(self, model: Model) -> Iterator[Result]:
-        """Each method's result, as soon as it is known."""
+    def run(self, model: Model) -> Iterator[Comparison]:
+        """Yield the comparison so far after each method."""
         for settings in self.methods.values():  # any mistake shows now, not after a long wait
             model.start(self.prompts, **settings)
         model.generate(self.prompts[0], 1)  # so that no method's time includes loading the weights
+        texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
+        results = {}
         for name in self.methods:
             outputs, seconds = self._decode(model, name)
             measures = measure(outputs)
             for title, metric in self.metrics.items():
                 measures[title] = against_references(metric, outputs, self.references or [])
-            yield Result(name, outputs, measures, seconds)
-
-    def comparison(self, model: Model, results: Sequence[Result]) -> Comparison:
-        texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
-        return Comparison(texts, self.references, {result.method: result for result in results})
+            results[name] = Result(name, outputs, measures, seconds)
+            yield Comparison(texts, self.references, dict(results))
 
     def _decode(self, model: Model, name: str) -> tuple[list[list[Completion]], float]:
         """One method's outputs for each prompt, and the seconds that they took.
