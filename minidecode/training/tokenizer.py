@@ -6,7 +6,6 @@ still be spelt out. It also tidies a prompt's lines, and ends it with the begin-
 """
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import islice
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
@@ -21,7 +20,7 @@ BYTES_ONLY = len(SPECIAL) + 256
 PIECES = r"\n|(?<=\p{L})'\p{L}+| ?[\p{L}\p{M}]+| ?[^\s\p{L}]|\s"  # tokens never span two of these
 # The curly quotes and the no-break space, by the plain character that each stands for.
 TYPOGRAPHIC = {"'": "\u2018\u2019", '"': "\u201c\u201d", " ": "\u00a0"}
-SHORT_ENOUGH = 24  # mean tokens a text
+MAX_MEAN_LENGTH = 24  # in tokens: see `smallest_tokenizer`
 
 
 def build_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
@@ -76,7 +75,7 @@ def smallest_tokenizer(texts: Sequence[str]) -> Tokenizer:
     sample = texts[:: len(texts) // 2000 + 1]
     for size in (BYTES_ONLY, 500, 1000, 2000):
         tokenizer = build_tokenizer(texts, size)
-        if sum(map(len, encode_all(tokenizer, sample))) <= SHORT_ENOUGH * len(sample):
+        if sum(map(len, encode_all(tokenizer, sample))) <= MAX_MEAN_LENGTH * len(sample):
             break
     return tokenizer
 
@@ -84,7 +83,7 @@ def smallest_tokenizer(texts: Sequence[str]) -> Tokenizer:
 def spread_sample(texts: Sequence[str], characters: int) -> list[str]:
     """Evenly spaced texts of about this many characters in all, or every text if that is fewer."""
     sample = list(texts[:: sum(map(len, texts)) // characters + 1])
-    for form in "".join(TYPOGRAPHIC.values()):  # `build_tokenizer` must know if any text has these
+    for form in "".join(TYPOGRAPHIC.values()):  # each affects what `build_tokenizer` normalises
         if not any(form in text for text in sample):
             sample += islice((text for text in texts if form in text), 1)
     return sample
@@ -92,10 +91,4 @@ def spread_sample(texts: Sequence[str], characters: int) -> list[str]:
 
 def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Tokens]:
     encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-    return [tuple(map(one_copy_of, encoding.ids)) for encoding in encodings]
-
-
-@cache
-def one_copy_of(token: int) -> int:
-    """The same object for each use of an id, which takes 8 bytes a use where a new one takes 40."""
-    return token
+    return [tuple(encoding.ids) for encoding in encodings]
