@@ -83,9 +83,7 @@ def reference_metrics() -> dict[str, Any]:
 
 def against_references(metric: Any, outputs: Outputs, references: Sequence[str]) -> Estimate:
     """metric.corpus_score in its two halves, so that the jackknife counts each n-gram only once."""
-    composed = partial(
-        unicodedata.normalize, "NFC"
-    )  # é can be stored in two ways, which must match
+    composed = partial(unicodedata.normalize, "NFC")  # the two ways to store é must match
     counts = []
     for own, reference in zip(outputs, references, strict=True):
         texts = [composed(output.text) for output in own]

@@ -16,13 +16,13 @@ Variables = Mapping[str, Any]
 
 BREAK = "\ufdd0"  # a noncharacter: Unicode keeps it for a program's own use
 ESCAPED_BREAK = r"\ufdd0"  # how it comes out when a template prints a list or a dictionary
-END_MARK = "END_OF_THE_FINAL_MESSAGE"
+END_MARKER = "END_OF_THE_FINAL_MESSAGE"
 RESERVED = ("messages", "add_generation_prompt", "continue_final_message", "chat_template")
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
 class Template:
-    """It keeps nothing from one call to the next, so threads can share it."""
+    """Renders and encodes a chat. Calls share no state, so it is safe to use from threads."""
 
     def __init__(
         self, files: Files, tokenizer: Tokenizer, special_tokens: Mapping[str, str]
@@ -57,7 +57,7 @@ class Template:
         if not continue_final_message:
             return self._run(messages, {**variables, "add_generation_prompt": True})
         prompt, ending = self._split_at_end_of_last_message(messages, variables)
-        # If the space after the mark is gone, the template trims its messages.
+        # If the space after the marker is gone, the template trims its messages.
         return prompt if ending.startswith(" ") else prompt.rstrip()
 
     def encode(
@@ -68,19 +68,19 @@ class Template:
     ) -> Tokens:
         """The prompt as ids. The template writes its own BOS, and a typed <|im_end|> stays text."""
         typed = [messages, variables]
-        safe = _map_strings(self._break_control_tokens, typed)
+        safe = _map_strings(self._escape_control_tokens, typed)
         prompt = self.render(safe[0], safe[1], continue_final_message)
         if safe == _map_strings(str, typed):
             return text.encode(self.tokenizer, prompt, special=False)
         prompt = prompt.replace(ESCAPED_BREAK, BREAK)
-        return text.encode(self._mending_tokenizer, prompt, special=False)
+        return text.encode(self._unescaping_tokenizer, prompt, special=False)
 
     def end_of_turn(self) -> Tokens:
         """The control token that the template writes straight after a reply: one id, or none."""
         chat = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hi."}]
         try:
             _, ending = self._split_at_end_of_last_message(chat, {})
-        except ValueError:  # a missing or broken template spoils only chat
+        except ValueError:  # a missing or broken template must not stop the model from loading
             return ()
         found = [token for token in self.control_tokens if ending.lstrip().startswith(token)]
         return (self.control_tokens[max(found, key=len)],) if found else ()
@@ -88,17 +88,17 @@ class Template:
     def _split_at_end_of_last_message(
         self, messages: Messages, variables: Variables
     ) -> tuple[str, str]:
-        """Put a mark at the end of the last message, and cut the rendered chat there."""
+        """Put a marker at the end of the last message, and cut the rendered chat there."""
         if not messages or not isinstance(content := messages[-1].get("content"), str):
             raise ValueError("there is no final message with text to continue")
-        marked = [*messages[:-1], {**messages[-1], "content": f"{content}{END_MARK} "}]
+        marked = [*messages[:-1], {**messages[-1], "content": f"{content}{END_MARKER} "}]
         whole = self._run(marked, {**variables, "add_generation_prompt": False})
-        if END_MARK not in whole or content.strip() not in whole:
+        if END_MARKER not in whole or content.strip() not in whole:
             raise ValueError(
                 f"the final message cannot be continued: the chat template of {self.name} "
                 "drops or changes it"
             )
-        before, _, after = whole.rpartition(END_MARK)
+        before, _, after = whole.rpartition(END_MARKER)
         return before, after
 
     def _run(self, messages: Messages, variables: Variables) -> str:
@@ -107,7 +107,8 @@ class Template:
         from minidecode.loading.jinja import compile_template  # only a chat model needs Jinja
 
         inputs = {"tools": None, "documents": None, **self.special_tokens, **variables}
-        inputs = _map_strings(str, inputs | {"messages": [_tidy(message) for message in messages]})
+        inputs["messages"] = [_normalised(message) for message in messages]
+        inputs = _map_strings(str, inputs)
         try:
             source = self._choose_source(with_tools=inputs["tools"] is not None)
             return compile_template(source).render(inputs)
@@ -121,30 +122,30 @@ class Template:
             sources = {named["name"]: named["template"] for named in self.source}
         return (with_tools and sources.get("tool_use")) or sources["default"]
 
-    def _break_control_tokens(self, typed: str) -> str:
-        """Put BREAK inside each control token, so that the tokenizer does not find it."""
+    def _escape_control_tokens(self, typed: str) -> str:
+        """Put BREAK inside each control token, so that the tokenizer does not match it."""
         for token in [*self.control_tokens, ESCAPED_BREAK]:
             typed = typed.replace(token, token[0] + BREAK + token[1:])
         return typed
 
     @cached_property
-    def _mending_tokenizer(self) -> Tokenizer:
-        """A copy that removes BREAK, but only after it has looked for the control tokens."""
+    def _unescaping_tokenizer(self) -> Tokenizer:
+        """A copy that removes BREAK, but only after the control tokens have been matched."""
         spec = json.loads(self.tokenizer.to_str())
         for token in spec["added_tokens"]:
             token["normalized"] &= not token["special"]
-        mend = {"type": "Replace", "pattern": {"String": BREAK}, "content": ""}
-        steps = [mend, spec["normalizer"]] if spec["normalizer"] else [mend]
+        remove = {"type": "Replace", "pattern": {"String": BREAK}, "content": ""}
+        steps = [remove, spec["normalizer"]] if spec["normalizer"] else [remove]
         spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
         return Tokenizer.from_str(json.dumps(spec))
 
 
-def _tidy(message: Mapping[str, Any]) -> dict[str, Any]:
+def _normalised(message: Mapping[str, Any]) -> dict[str, Any]:
     """A message as templates expect it: with no None, and its reasoning under the usual names."""
-    tidy = {key: value for key, value in message.items() if value is not None}
-    if reasoning := [tidy[key] for key in REASONING_KEYS if key in tidy]:
-        return {"thinking": reasoning[0], **tidy, "reasoning_content": reasoning[0]}
-    return tidy
+    kept = {key: value for key, value in message.items() if value is not None}
+    if reasoning := [kept[key] for key in REASONING_KEYS if key in kept]:
+        return {"thinking": reasoning[0], **kept, "reasoning_content": reasoning[0]}
+    return kept
 
 
 def _map_strings(change: Callable[[str], str], data: Any) -> Any:

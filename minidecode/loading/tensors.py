@@ -19,7 +19,7 @@ ALIGNMENT = 16  # floats: one cache line
 
 
 class Tensors(Mapping[str, Array]):
-    """A checkpoint's tensors as they lie on disk. Nothing is downloaded until one is asked for."""
+    """A checkpoint's tensors, memory-mapped. Nothing is downloaded until the first is used."""
 
     def __init__(self, files: Files, to_device: Callable[[Array], Array]) -> None:
         self.files, self.to_device = files, to_device
@@ -27,8 +27,8 @@ class Tensors(Mapping[str, Array]):
     @cached_property
     def entries(self) -> dict[str, dict[str, Any]]:
         entries = _entries(self.files)
-        # One block holds them all. The system gives a large block large pages, which fill faster
-        # and read faster, and refuses at once if the model cannot fit.
+        # One allocation holds them all. It gets huge pages, which fill faster, and it fails at once
+        # if the model cannot fit.
         size = sum(math.prod(entry["shape"]) + ALIGNMENT for entry in entries.values())
         try:
             self.free = np.empty(size + ALIGNMENT, np.float32)
@@ -60,14 +60,15 @@ class Tensors(Mapping[str, Array]):
         stop = start + sum(part.size for part in parts)
         joined, self.free = self.free[start:stop].reshape(-1, *parts[0].shape[1:]), self.free[stop:]
         for part, target in zip(parts, np.split(joined, np.cumsum([len(part) for part in parts]))):
-            # A transpose goes in bands, so that what it reads stays in the processor's cache.
-            bands = [np.s_[:, i : i + 64] for i in range(0, part.shape[-1], 64)]
-            for band in [np.s_[:]] if part.flags.c_contiguous else bands:
-                _widen(part[band], target[band])
+            if part.flags.c_contiguous:
+                _copy_as_float32(part, target)
+            else:  # copy a transpose in bands that fit the processor's cache
+                for i in range(0, part.shape[-1], 64):
+                    _copy_as_float32(part[:, i : i + 64], target[:, i : i + 64])
         return self.to_device(joined)
 
 
-def _widen(stored: Array, target: Array) -> None:
+def _copy_as_float32(stored: Array, target: Array) -> None:
     if stored.dtype == np.uint16:  # a BF16 value is the top half of a float32
         np.left_shift(stored, 16, out=target.view(np.uint32), dtype=np.uint32)
     else:

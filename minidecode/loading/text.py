@@ -1,4 +1,8 @@
-"""Between text and token ids."""
+"""Between text and token ids.
+
+tokenizers' DecodeStream is not used: it raises on byte tokens that spell invalid UTF-8, which a
+sampled text may hold.
+"""
 
 import os
 import re

@@ -103,7 +103,7 @@ def _token(stored: str | Mapping[str, Any]) -> AddedToken:
 
 
 def _add_at_ids(tokenizer: Tokenizer, listed: Mapping[int, AddedToken], name: str) -> None:
-    """A new token takes the next free id, which must be the one that the weights know it by."""
+    """A new token takes the next free id, which must be its row in the weights."""
     added = tokenizer.get_added_tokens_decoder()
     if changed := [listed[i] for i in sorted(listed) if repr(listed[i]) != repr(added.get(i))]:
         tokenizer.add_tokens(changed)

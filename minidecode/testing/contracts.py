@@ -22,7 +22,7 @@ def assert_step_contract(
     tolerance: float = 1e-3,
     seed: int = 0,
 ) -> None:
-    """Check that each row of a step depends on its own prefix alone, whatever was asked before.
+    """Check that each row of a step depends on its own prefix alone, whatever the earlier calls.
 
     The step gets the batches that decoders send: extended, branched, rewound, repeated and of mixed
     lengths. Its log-probabilities must be within `tolerance` of those that `twin`, the same model
@@ -125,8 +125,10 @@ def assert_filter_contract(
         "permutation": lambda: [_filtered(apply, row[order])[order.argsort()] for row in rows],
         "batch": lambda: _filtered(apply, rows),
     }
-    for law in (law for law in OPTIONAL_LAWS if law not in skip):
-        for row, before, after in zip(rows, results, laws[law]()):
+    for law, filter_changed_rows in laws.items():
+        if law in skip:
+            continue
+        for row, before, after in zip(rows, results, filter_changed_rows()):
             token = abs(after - before).argmax()
             holds = abs(after - before)[token] < 1e-3
             if not holds:  # a filter that acts only now and then may have got this far

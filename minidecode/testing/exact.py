@@ -26,7 +26,7 @@ from minidecode.testing.inputs import Distribution, as_floats, probabilities
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
 MAX_BRANCHES = 10_000
-Path = tuple[tuple[int, float], ...]  # each choice so far, and its probability
+Branch = tuple[tuple[int, float], ...]  # each choice so far, and its probability
 
 
 def sequence_distribution(
@@ -77,8 +77,8 @@ def decoder_distribution(
     of those if it gives several answers.
     """
     distribution: dict[Any, float] = defaultdict(float)
-    # Oldest first: a shallow branch uncovers many more, so too large a tree shows itself early.
-    untried: deque[Path] = deque([()])
+    # Oldest first: a shallow branch uncovers many more, so too large a tree is detected early.
+    untried: deque[Branch] = deque([()])
     walked = 0
     while untried:
         known = walked + len(untried)
@@ -103,16 +103,16 @@ def total_variation(first: Distribution, second: Distribution) -> float:
 
 
 class _Walk:
-    """One run of a decoder. It repeats the choices in `script`, and then makes its own.
+    """One run of a decoder. It replays the choices in `script`, and then extends them.
 
-    The options that it passes over are saved in `others`, as scripts for later runs. `known` is the
+    The options not taken are saved in `others`, as scripts for later runs. `known` is the
     number of branches that were found before this run.
     """
 
-    def __init__(self, script: Path, known: int, limit: int) -> None:
+    def __init__(self, script: Branch, known: int, limit: int) -> None:
         self.script, self.known, self.limit = script, known, limit
-        self.path: Path = ()
-        self.others: list[Path] = []
+        self.path: Branch = ()
+        self.others: list[Branch] = []
 
     def choose(self, probs: Array, sequences: Sequence[int]) -> list[int]:
         return [self._pick(probabilities(row)[1]) for row in probs]

@@ -23,7 +23,7 @@ from minidecode.step import Array
 from minidecode.testing.chernoff import count_bands, count_evidence, mean_logprob
 from minidecode.testing.inputs import (
     Distribution,
-    Draw,
+    DrawFunction,
     drawn,
     outcomes_and_values,
     plain,
@@ -40,7 +40,7 @@ TIE_ADVICE = (
 
 
 def assert_samples_from(
-    draw: Draw,
+    draw: DrawFunction,
     expected: Distribution,
     *,
     draws: int = 20_000,

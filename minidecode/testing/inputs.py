@@ -1,4 +1,4 @@
-"""Turn what a user passes, from lists to tensors, into plain values, and refuse nonsense."""
+"""Turn what a user passes, from lists to tensors, into plain values, and validate them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from minidecode.step import Array
 
 # A vector indexed by outcome (a list, an array or a tensor), or a mapping from outcomes.
 Distribution = Any
-Draw = Callable[[np.random.Generator, int], Any]
+DrawFunction = Callable[[np.random.Generator, int], Any]  # draw(rng, n) returns n outcomes
 
 
 def probabilities(
@@ -36,7 +36,7 @@ def outcomes_and_values(values: Any, what: str) -> tuple[Sequence[Any], Array]:
     return list(values) if is_mapping else range(len(vector)), vector
 
 
-def drawn(draw: Draw, draws: int, seed: int) -> list[Any]:
+def drawn(draw: DrawFunction, draws: int, seed: int) -> list[Any]:
     """The outcomes of draw(rng, draws) as plain values, with sequences as tuples."""
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise ValueError(f"draws must be a whole number, at least 1, not {draws!r}")

@@ -17,7 +17,13 @@ import numpy as np
 
 from minidecode.step import Array
 from minidecode.testing.frequencies import compare, verdict
-from minidecode.testing.inputs import Distribution, Draw, drawn, probabilities, require_alpha
+from minidecode.testing.inputs import (
+    Distribution,
+    DrawFunction,
+    drawn,
+    probabilities,
+    require_alpha,
+)
 from minidecode.testing.reports import Event, Mismatch, Report
 
 MAX_TUPLES = 30_000  # whole tuples are counted one by one while there are no more than this
@@ -25,7 +31,7 @@ GROUPS = 12
 
 
 @dataclass(frozen=True)
-class Table:
+class CountTable:
     """One way to count the draws, with the probabilities that the counts should follow."""
 
     title: str
@@ -35,7 +41,11 @@ class Table:
 
 
 def assert_independent(
-    draw: Draw, *expected: Distribution, draws: int = 20_000, alpha: float = 1e-9, seed: int = 0
+    draw: DrawFunction,
+    *expected: Distribution,
+    draws: int = 20_000,
+    alpha: float = 1e-9,
+    seed: int = 0,
 ) -> Report:
     """Check that draw(rng, n) returns n tuples whose item i follows expected[i], independently.
 
@@ -55,15 +65,15 @@ def assert_independent(
 
 def _independent_tables(
     marginals: Sequence[dict[Any, float]], samples: Sequence[tuple[Any, ...]]
-) -> Iterator[Table]:
+) -> Iterator[CountTable]:
     items, columns = range(len(marginals)), list(zip(*samples))
 
-    def table(title: str, chosen: Sequence[int], groups: Sequence[dict[Any, Any]]) -> Table:
+    def table(title: str, chosen: Sequence[int], groups: Sequence[dict[Any, Any]]) -> CountTable:
         """Independence means that the probability of a tuple of groups is the product of theirs."""
         masses = [_masses(marginals[i], groups[i]) for i in chosen]
         joint = reduce(np.multiply.outer, [np.array(list(each.values())) for each in masses])
         tally = Counter(zip(*(map(groups[i].get, columns[i]) for i in chosen)))
-        return Table(title, tally, list(product(*masses)), joint.ravel())
+        return CountTable(title, tally, list(product(*masses)), joint.ravel())
 
     if math.prod(map(len, marginals)) <= MAX_TUPLES:
         yield table("", items, [{outcome: outcome for outcome in each} for each in marginals])
@@ -82,7 +92,12 @@ def _independent_tables(
 
 
 def assert_without_replacement(
-    draw: Draw, expected: Distribution, *, draws: int = 20_000, alpha: float = 1e-9, seed: int = 0
+    draw: DrawFunction,
+    expected: Distribution,
+    *,
+    draws: int = 20_000,
+    alpha: float = 1e-9,
+    seed: int = 0,
 ) -> Report:
     """Check that draw(rng, n) returns n tuples, each drawn in order without replacement.
 
@@ -115,7 +130,7 @@ def assert_without_replacement(
 
 def _tables_of_first_two(
     probs: dict[Any, float], samples: Sequence[tuple[Any, ...]]
-) -> Iterator[Table]:
+) -> Iterator[CountTable]:
     yield _table("item 1", Counter(sample[0] for sample in samples), probs)
     p = np.array(list(probs.values()))
     for by in ("rank", "index"):
@@ -127,7 +142,9 @@ def _tables_of_first_two(
         left[best] = np.delete(p, best) @ np.delete(member, best, axis=0)
         joint = (p[:, None] * member).T @ (left / left.sum(axis=1, keepdims=True))
         tally = Counter((groups[sample[0]], groups[sample[1]]) for sample in samples)
-        yield Table("items 1 and 2", tally, list(product(names.tolist(), repeat=2)), joint.ravel())
+        yield CountTable(
+            "items 1 and 2", tally, list(product(names.tolist(), repeat=2)), joint.ravel()
+        )
 
 
 def _without(probs: dict[Any, float], taken: tuple[Any, ...]) -> dict[Any, float]:
@@ -157,11 +174,11 @@ def _masses(probs: dict[Any, float], groups: dict[Any, Any]) -> dict[Any, float]
     return masses
 
 
-def _table(title: str, tally: Counter[Any], probs: dict[Any, float]) -> Table:
-    return Table(title, tally, list(probs), np.array(list(probs.values())))
+def _table(title: str, tally: Counter[Any], probs: dict[Any, float]) -> CountTable:
+    return CountTable(title, tally, list(probs), np.array(list(probs.values())))
 
 
-def _check(tables: Sequence[Table], alpha: float) -> Report:
+def _check(tables: Sequence[CountTable], alpha: float) -> Report:
     reports = [compare(t.tally, t.outcomes, t.probs, alpha / len(tables)) for t in tables]
     events = [
         replace(event, name=f"{table.title}, {event.name}") if table.title else event
@@ -183,7 +200,7 @@ def _possible(distribution: Distribution) -> dict[Any, float]:
     return {outcome: p for outcome, p in zip(outcomes, probs.tolist()) if p}
 
 
-def _tuples(draw: Draw, draws: int, seed: int) -> list[tuple[Any, ...]]:
+def _tuples(draw: DrawFunction, draws: int, seed: int) -> list[tuple[Any, ...]]:
     samples = drawn(draw, draws, seed)
     if not all(isinstance(sample, tuple) for sample in samples):
         raise ValueError("each outcome must be a sequence of items, such as a row of an array")

@@ -1,4 +1,4 @@
-"""Notice a random filter. The other checks assume that the same logits give the same result."""
+"""Detect a random filter. The other checks assume that the same logits give the same result."""
 
 from collections.abc import Callable
 

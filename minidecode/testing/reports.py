@@ -1,4 +1,4 @@
-"""What a frequency test found, and how it reads as a message."""
+"""A frequency test's report, and its text."""
 
 import math
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ from minidecode.loading.rnn import HEADER
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.layers import Parameters
 from minidecode.saving import write
-from minidecode.training.loop import Progress, Validation
+from minidecode.training.loop import TrainingStep, Validation
 
 
 def save_checkpoint(
@@ -30,23 +30,23 @@ def save_checkpoint(
 
 
 def keep_best(
-    run: Iterator[Progress], folder: Path, config: RNNConfig, tokenizer: Tokenizer
+    run: Iterator[TrainingStep], folder: Path, config: RNNConfig, tokenizer: Tokenizer
 ) -> Validation:
-    """Follow a run on standard error, and save whenever the validation loss is the lowest yet."""
+    """Print progress on standard error, and save whenever the validation loss is the lowest yet."""
     best, recent = Validation(math.inf, 0.0), []
     with tqdm(unit="step", leave=False, disable=None) as bar:
-        for progress in run:
-            bar.total = progress.steps
+        for record in run:
+            bar.total = record.steps
             bar.update()
-            recent.append(progress.loss)
-            if (now := progress.validation) is None:
+            recent.append(record.loss)
+            if (now := record.validation) is None:
                 continue
-            line = f"step {progress.step}/{progress.steps}: training loss {np.mean(recent):.3f}"
+            line = f"step {record.step}/{record.steps}: training loss {np.mean(recent):.3f}"
             line += f", validation loss {now.loss:.3f}"
             if config.latent_size:
                 line += f", KL {now.kl:.2f} a reply"
             if now.loss < best.loss:
-                save_checkpoint(folder, config, progress.weights, tokenizer)
+                save_checkpoint(folder, config, record.weights, tokenizer)
                 best, line = now, line + ", saved"
             bar.write(line, file=sys.stderr)
             recent = []

@@ -20,7 +20,7 @@ from minidecode.training.tokenizer import (
     spread_sample,
 )
 
-FEWEST_SOURCES = 10
+MIN_SOURCES = 10
 DEFAULT_TOKENS = 2_500_000  # what a run reads unless told how many epochs: a few minutes' work
 TOKENIZER_CHARACTERS = 4_000_000  # learning from more gains little, and takes gigabytes
 LATENT_SIZE = 16
@@ -81,8 +81,8 @@ def encode_pairs(pairs: Sequence[TextPair], tokenizer: Tokenizer, context: int) 
 def hold_out(pairs: Sequence[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:
     """Set a twentieth of the sources aside, 500 at most. A repeated source stays on one side."""
     sources = sorted({source for source, _ in pairs})
-    if len(sources) < FEWEST_SOURCES:
-        raise ValueError(f"training needs {FEWEST_SOURCES} different sources, not {len(sources)}")
+    if len(sources) < MIN_SOURCES:
+        raise ValueError(f"training needs {MIN_SOURCES} different sources, not {len(sources)}")
     count = min(math.ceil(len(sources) / 20), 500)
     aside = {sources[i] for i in np.random.default_rng(seed).permutation(len(sources))[:count]}
     return [p for p in pairs if p[0] not in aside], [p for p in pairs if p[0] in aside]

@@ -22,7 +22,7 @@ from minidecode.training.loss import Pair, dropout_at, losses
 from minidecode.training.optimiser import Optimiser
 from minidecode.training.tape import value_and_gradients
 
-FEWEST_VALIDATIONS, MAX_STEPS_BETWEEN_VALIDATIONS = 10, 1000
+MIN_VALIDATIONS, MAX_STEPS_BETWEEN_VALIDATIONS = 10, 1000
 BATCH_TOKENS = 64  # a batch of pairs longer than this has fewer rows, which bounds its memory
 
 
@@ -50,7 +50,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class Progress:
+class TrainingStep:
     """The record of one training step."""
 
     step: int
@@ -103,14 +103,14 @@ def train(
     epochs: Sequence[Sequence[Pair]],
     held_out: Sequence[Pair],
     recipe: Recipe,
-) -> Iterator[Progress]:
+) -> Iterator[TrainingStep]:
     """Improve `weights` in place on each epoch's pairs in turn, yielding after every batch."""
     random = np.random.default_rng(recipe.seed)
     dropout = dropout_at(recipe.dropout, random)
     optimiser = Optimiser(weights, recipe.weight_decay)
     schedule = [batch for pairs in epochs for batch in batches(pairs, recipe.batch_size, random)]
     steps = len(schedule)
-    validations = max(FEWEST_VALIDATIONS, math.ceil(steps / MAX_STEPS_BETWEEN_VALIDATIONS))
+    validations = max(MIN_VALIDATIONS, math.ceil(steps / MAX_STEPS_BETWEEN_VALIDATIONS))
     # Dividing by each batch's own size would give the tokens of short targets more weight.
     mean_tokens = sum(len(target) + 1 for batch in schedule for _, target in batch) / steps
 
@@ -125,12 +125,12 @@ def train(
 
     for step, batch in enumerate(schedule, start=1):
         _, gradients = value_and_gradients(partial(objective, batch), weights)
-        optimiser.update(gradients, recipe.learning_rate * share_of_learning_rate(step, steps))
+        optimiser.update(gradients, recipe.learning_rate * learning_rate_factor(step, steps))
         due = step * validations // steps > (step - 1) * validations // steps
         validation = validate(config, optimiser.average, held_out) if due else None
-        yield Progress(step, steps, loss, optimiser.average, validation)
+        yield TrainingStep(step, steps, loss, optimiser.average, validation)
 
 
-def share_of_learning_rate(step: int, steps: int) -> float:
+def learning_rate_factor(step: int, steps: int) -> float:
     """Warm up for 30 steps, hold, then cool down to a tenth over the last 60% of the run."""
     return min(step / 30, 1.0, 0.1 + 1.5 * (1 - step / steps))

@@ -2,8 +2,8 @@
 
 A rival would need a pass over the whole vocabulary at each position. So the vocabulary is put into
 cells: one for each of the likeliest tokens, and one for each narrow band of logits below them. A
-rival then says only which cell the token will fall in. The summary makes rivals slightly rough, and
-that can cost power, but never a false alarm: the claim's side is summed from the real thing.
+rival is then a distribution over the cells alone. The summary makes rivals slightly rough, and
+that can cost power, but never a false alarm: the claim's probabilities are summed exactly.
 """
 
 from collections.abc import Sequence

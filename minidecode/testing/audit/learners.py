@@ -108,7 +108,7 @@ class Impossible:
 
 
 class Suspect:
-    """Another model that the user names, with the claimed settings. It has nothing to learn."""
+    """Another model that the user names, with the claimed settings. It keeps no state."""
 
     def ratio(self, position: Position) -> float:
         assert position.suspected is not None
@@ -120,8 +120,11 @@ class Suspect:
 
 def learners(vocab_size: int, has_suspect: bool) -> list[Learner]:
     by_id = [_by_id(vocab_size, parts) for parts in (2, 8, 32, vocab_size) if parts <= vocab_size]
-    bands = [*by_id, _by_rank(), _by_probability(), _by_context()]
-    return [*bands, Repeats(), Impossible(), *[Suspect()] * has_suspect]
+    found: list[Learner] = [*by_id, _by_rank(), _by_probability(), _by_context()]
+    found += [Repeats(), Impossible()]
+    if has_suspect:
+        found.append(Suspect())
+    return found
 
 
 def _by_id(vocab_size: int, parts: int) -> Bands:

@@ -34,7 +34,7 @@ def parse_output(given: Any, where: str) -> Output:
     if not isinstance(given, Mapping):
         raise ValueError(f"{where} must have the fields `prompt` and `tokens`")
     given = {str(key).strip().lower(): value for key, value in given.items()}
-    prompt, tokens, healed = (_tidied(given.get(key)) for key in ("prompt", "tokens", "healed"))
+    prompt, tokens, healed = (_normalised(given.get(key)) for key in ("prompt", "tokens", "healed"))
     if not _are_ids(tokens):
         fields = ", ".join(map(repr, given))[:200]
         problem = (
@@ -48,7 +48,7 @@ def parse_output(given: Any, where: str) -> Output:
     return Output(prompt, tokens, healed or "", where)
 
 
-def _tidied(value: Any) -> Any:
+def _normalised(value: Any) -> Any:
     """A list, an array or a tensor as a tuple, with 655 for 655.0."""
     if isinstance(value := plain(value), tuple):
         return tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in value)
@@ -60,27 +60,27 @@ def _are_ids(values: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Text:
-    """An output as the model sees it."""
+class EncodedOutput:
+    """An output with its prompt as ids, and with no padding."""
 
     start: Start
     tokens: Tokens
     where: str
 
 
-def as_ids(output: Output, model: Model | None) -> Text:
+def as_ids(output: Output, model: Model | None) -> EncodedOutput:
     """`model` is None if there is only a step."""
     try:
         if model:
             return _for_model(output, model)
         if isinstance(output.prompt, str):
             raise ValueError("a step cannot encode text: give the prompt as ids, or pass a model")
-        return Text(Start(output.prompt), output.tokens, output.where)
+        return EncodedOutput(Start(output.prompt), output.tokens, output.where)
     except ValueError as error:
         raise ValueError(f"{output.where}: {error}") from None
 
 
-def _for_model(output: Output, model: Model) -> Text:
+def _for_model(output: Output, model: Model) -> EncodedOutput:
     start = heal(model.codec, output.prompt, healing=bool(output.healed))
     if start.healed != output.healed:
         raise ValueError(
@@ -91,4 +91,4 @@ def _for_model(output: Output, model: Model) -> Text:
     tokens = model.codec.ids(output.tokens[: next(ends, None)])
     if (length := len(model.codec.prefix(start.prefix)) + len(tokens) - 1) > model.context:
         raise ValueError(f"it needs {length:,} tokens, but the context holds {model.context:,}")
-    return Text(start, tokens, output.where)
+    return EncodedOutput(start, tokens, output.where)

@@ -1,11 +1,11 @@
-"""What an audit found, and how it reads as a message."""
+"""An audit's report, and its text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from minidecode.step import Array
-from minidecode.testing.audit.rivals import OFF, Sampler
+from minidecode.testing.audit.rivals import CUTS, OFF, Sampler
 
 WORDS = {
     "repetition_penalty": "repetition penalty",
@@ -30,7 +30,7 @@ class AuditReport:
     log_evidence: Array = field(repr=False, compare=False)  # after each token that was read
 
     def __str__(self) -> str:
-        count = f"{self.tokens:,} token{'s' * (self.tokens != 1)}"
+        count = "1 token" if self.tokens == 1 else f"{self.tokens:,} tokens"
         if not self.passed:
             return (
                 f"Failed: the outputs do not fit the claim of {self.claim}.\n"
@@ -83,7 +83,7 @@ def faults_caught(claim: Sampler, caught: Mapping[Sampler, bool]) -> list[str]:
         values = {
             getattr(rival, name): is_caught
             for rival, is_caught in caught.items()
-            if rival.but(**{name: getattr(claim, name)}) == claim
+            if rival.replace(**{name: getattr(claim, name)}) == claim
             and (name != "top_k" or rival.top_k)
             and sign * (getattr(rival, name) - claimed) > 0
         }
@@ -103,7 +103,7 @@ def faults_caught(claim: Sampler, caught: Mapping[Sampler, bool]) -> list[str]:
             faults.append(f"temperature {lower:g} or less" if lower else "greedy decoding")
         if higher:
             faults.append(f"temperature {higher:g} or more")
-    for name in (name for name in OFF if name != "temperature"):
+    for name in ("repetition_penalty", *CUTS):
         for sign, side in ((-1, "less"), (1, "more")):
             if (value := nearest(name, sign)) is not None:
                 fault = f"{WORDS[name]} {value:g} or {side}"

@@ -42,7 +42,7 @@ class Sampler:
     order: tuple[str, ...] = ORDER
     extras: bool = False  # whether the claim's other settings and the user's filters apply too
 
-    def but(self, **changes: Any) -> "Sampler":
+    def replace(self, **changes: Any) -> "Sampler":
         return replace(self, **changes)
 
     @property
@@ -73,21 +73,21 @@ def weight(rival: Sampler, claim: Sampler) -> float:
     if rival in (_off_by(claim, -0.1), _off_by(claim, 0.1)):
         return 40
     # The top-k that llama.cpp and transformers apply unless they are told not to.
-    return 15 if rival in (claim.but(top_k=40), claim.but(top_k=50)) else 1
+    return 15 if rival in (claim.replace(top_k=40), claim.replace(top_k=50)) else 1
 
 
 def _off_by(claim: Sampler, error: float) -> Sampler:
-    return claim.but(temperature=round(claim.temperature * (1 + error), 3))
+    return claim.replace(temperature=round(claim.temperature * (1 + error), 3))
 
 
 def _neighbours(sampler: Sampler, names: Sequence[str] = tuple(OFF)) -> Iterator[Sampler]:
     for name in names:
-        yield from (sampler.but(**{name: value}) for value in USUAL_VALUES[name])
+        yield from (sampler.replace(**{name: value}) for value in USUAL_VALUES[name])
     if "temperature" in names:
         inactive = tuple(name for name in sampler.order if name not in sampler.active)
         others = [order for order in permutations(sampler.active) if order != sampler.active]
-        yield from (sampler.but(order=order + inactive) for order in others)
-        yield sampler.but(extras=False)
+        yield from (sampler.replace(order=order + inactive) for order in others)
+        yield sampler.replace(extras=False)
 
 
 class Positions:
@@ -141,30 +141,32 @@ def best_fit(positions: Positions) -> tuple[Sampler, float]:
         changes = sum(getattr(sampler, name) != getattr(claim, name) for name in vars(claim))
         return float(positions.log_ratios(sampler, blur).sum()) - COST_OF_A_CHANGE * changes
 
-    best = _climb(max([claim, Sampler()], key=score), score, tuple(OFF))
+    best = _hill_climb(max([claim, Sampler()], key=score), score, tuple(OFF))
     # A cut moves when the temperature does, so changing one thing at a time can get stuck. Start
     # again from nearby temperatures, applied first or last, and fit the cuts to each.
     middle = best.temperature + 0.1  # a cut that was missed makes the temperature look too low
     nearby = sorted(USUAL_VALUES["temperature"], key=lambda t: abs(t - middle))[:7]
-    uncut = best.but(**{name: OFF[name] for name in CUTS})
+    uncut = best.replace(**{name: OFF[name] for name in CUTS})
     starts = [
-        uncut.but(temperature=t, order=order)
+        uncut.replace(temperature=t, order=order)
         for t in nearby
         for order in (ORDER, (*CUTS, "temperature"))
     ]
-    best = max([best, *(_climb(start, score, CUTS) for start in starts)], key=score)
-    best = _climb(best, score, tuple(OFF))
+    best = max([best, *(_hill_climb(start, score, CUTS) for start in starts)], key=score)
+    best = _hill_climb(best, score, tuple(OFF))
 
     # In low precision a cut looks wider than it is: top-k 50 can pass for top-k 64.
     def in_either_precision(sampler: Sampler) -> float:
         return max(score(sampler), score(sampler, blur=True))
 
-    best = _climb(best, in_either_precision, CUTS)
+    best = _hill_climb(best, in_either_precision, CUTS)
     return best, in_either_precision(best)
 
 
-def _climb(sampler: Sampler, score: Callable[[Sampler], float], names: Sequence[str]) -> Sampler:
-    """Hill climbing: make the best single change to these settings, until none helps."""
+def _hill_climb(
+    sampler: Sampler, score: Callable[[Sampler], float], names: Sequence[str]
+) -> Sampler:
+    """Make the best single change to these settings, until none helps."""
     while (better := max([sampler, *_neighbours(sampler, names)], key=score)) != sampler:
         sampler = better
     return sampler

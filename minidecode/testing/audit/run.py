@@ -1,4 +1,4 @@
-"""The audit's front: check the arguments, and feed the outputs to the model in batches."""
+"""The audit's entry points: check the arguments, and feed the outputs to the model in batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from minidecode.model import Model
 from minidecode.step import Array, Step, checked
 from minidecode.testing.audit.claims import Claim
 from minidecode.testing.audit.evidence import ROUNDING
-from minidecode.testing.audit.outputs import Text, as_ids, parse_output
+from minidecode.testing.audit.outputs import EncodedOutput, as_ids, parse_output
 from minidecode.testing.audit.reports import AuditFailed, AuditReport
 from minidecode.testing.audit.tally import Tally
 from minidecode.testing.inputs import as_floats, require_alpha
@@ -45,8 +45,8 @@ def audit_outputs(
 
     The claim is `settings`, under `generate`'s names, with the filters named in `order` first. With
     no settings, it is plain sampling. `rounding` is the typical error in the engine's logits.
-    `suspect` is another model that the engine may be running. `progress` is told, now and then, how
-    many tokens are done and how many there are.
+    `suspect` is another model that the engine may be running. `progress(done, total)` is called
+    with counts of tokens after each batch.
     """
     require_alpha(alpha)
     if not 1e-6 <= rounding <= 1:
@@ -84,20 +84,20 @@ def _step_of(model: Model | Step) -> Step:
     return model.step()
 
 
-class Draw(NamedTuple):
-    text: Text
+class DrawnToken(NamedTuple):
+    text: EncodedOutput
     parent: Hypothesis  # all that came before the token
     token: int
 
 
-def _batches(texts: Sequence[Text]) -> Iterator[list[Draw]]:
-    batch: list[Draw] = []
+def _batches(texts: Sequence[EncodedOutput]) -> Iterator[list[DrawnToken]]:
+    batch: list[DrawnToken] = []
     prompt_tokens = 0
     for text in texts:
         parent = Hypothesis(text.start.prefix)
         prompt_tokens += len(parent.prompt)
         for token in text.tokens:
-            batch.append(Draw(text, parent, token))
+            batch.append(DrawnToken(text, parent, token))
             parent = Hypothesis(parent.prompt, parent, token)
             if len(batch) == BATCH or prompt_tokens > MAX_PROMPT_TOKENS:
                 yield batch
@@ -106,7 +106,7 @@ def _batches(texts: Sequence[Text]) -> Iterator[list[Draw]]:
         yield batch
 
 
-def _logits(step: Step, batch: Sequence[Draw]) -> Array:
+def _logits(step: Step, batch: Sequence[DrawnToken]) -> Array:
     """The logits (B, V) before each token, with token healing's rule for a first token."""
     answer = step([draw.parent.prefix for draw in batch])
     heals = any(draw.text.start.first_tokens for draw in batch)  # and so needs a copy to write to

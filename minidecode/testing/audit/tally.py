@@ -32,7 +32,7 @@ class Tally:
         self.totals: Array = np.zeros(1)  # the log evidence of each rival, and then of each learner
         self.if_right = np.zeros(len(self.rivals))  # the totals to expect, were each rival right
         self.curve: list[float] = []  # the log of the mean evidence, after each token
-        self.failed_after = 0  # a number of tokens, or 0 while the claim stands
+        self.failed_after = 0  # a number of tokens, or 0 until the audit fails
         self.summaries: list[cells.Cells] = []
 
     @property
@@ -48,7 +48,7 @@ class Tally:
     def add(
         self, draws: Sequence[tuple[Hypothesis, int]], logits: Array, suspected: Array | None
     ) -> None:
-        """Take some tokens, each with what came before it, and the logits of both models."""
+        """Add the evidence of some tokens, given what came before each and both models' logits."""
         self.learners = self.learners or learners(logits.shape[-1], self.has_suspect)
         summaries, ratios = [], []
         for i, (parent, token) in enumerate(draws):
