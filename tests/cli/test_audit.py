@@ -38,6 +38,7 @@ def test_a_failure_exits_with_1_and_json_has_settings_for_generate(run, generate
     assert 0 < printed["tokens"] < printed["tokens_read"]
 
 
+@pytest.mark.slow
 def test_a_healed_prompt_is_judged_as_it_was_generated(run, from_hub):
     name, flags = from_hub().name, ["--top-k", "2", "--max-new-tokens", "2", "--seed", "0"]
     prompts = ["The capital of France is ", "The link is http:", "Once upon a ti"]

@@ -96,6 +96,7 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
     assert named in done.stderr and "safetensors" not in asked
 
 
+@pytest.mark.slow
 def test_another_tools_cache_without_generation_config(hub, folder):
     template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
     edit_json(folder / "config.json", eos_token_id=0)
@@ -113,6 +114,7 @@ def test_another_tools_cache_without_generation_config(hub, folder):
     assert done.stdout == "(1, 2, 0)\n" and "safetensors" not in asked
 
 
+@pytest.mark.slow
 def test_a_newer_revision_is_taken_only_when_asked_for(hub, folder):
     hub.run()
     hub.revision = NEW
@@ -123,6 +125,7 @@ def test_a_newer_revision_is_taken_only_when_asked_for(hub, folder):
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "tokenizer.json", "config.json"])
+@pytest.mark.slow
 def test_the_advice_for_a_cut_off_file_repairs_it(hub, file):
     first, _ = hub.run()
     os.truncate(hub.cached / "snapshots" / OLD / file, 100)

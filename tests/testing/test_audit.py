@@ -339,6 +339,7 @@ def test_nonsense_is_an_error_and_never_a_verdict(outputs, claim, cause):
 # A real engine. The example in docs/audit.md catches transformers' hidden top-k.
 
 
+@pytest.mark.slow
 def test_transformers_in_bfloat16_passes_its_own_settings_and_fails_others(from_hub):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     model, asked = from_hub(), {"temperature": 0.7, "top_p": 0.8, "top_k": 0}
