@@ -23,7 +23,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{name} is too long: the limit is {MAX_FILE_BYTES:,} bytes")
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode(json.detect_encoding(data))  # UTF-8, or UTF-16 as PowerShell's > writes
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
     if "\0" in text:

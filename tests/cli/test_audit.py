@@ -81,6 +81,13 @@ def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path
     assert run("audit", str(tmp_path / "saved"), "--top-k", "3").stdout == clean.stdout
 
 
+def test_a_file_that_powershell_wrote_gives_the_same_result(run, generated, tmp_path):
+    (tmp_path / "saved").write_text(generated, "utf-16", newline="\r\n")
+    result = run("audit", str(tmp_path / "saved"), "--top-k", "3")
+    assert result.exit_code == 0
+    assert result.stdout == run("audit", "-", "--top-k", "3", stdin=generated).stdout
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

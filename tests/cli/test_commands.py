@@ -174,7 +174,7 @@ def test_chat_from_a_pipe_answers_each_line(run):
         (["generate", "a", "--top-p", "nan"], None, "top_p"),
         (["generate", "a", "--top-k", "2", "--no-do-sample"], None, "do_sample"),
         (["generate", "a", "--model", "./nowhere"], None, "not a folder"),
-        (["generate", "-"], "a".encode("utf-16"), "not UTF-8"),
+        (["generate", "-"], b"caf\xe9", "not UTF-8"),
         (["generate", "--prompts", "nowhere.txt"], None, "nowhere.txt"),
         (["chat", "--model", "dialogue"], b"caf\xe9\n", "not UTF-8"),
         (["generate", "a", "--model", "~nobody-at-all/x"], None, "not a folder"),

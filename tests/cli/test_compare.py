@@ -156,7 +156,7 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--prompts=prompts.txt"], "either a PROMPT or"),
         (["a", "--references=prompts.txt"], "goes with --prompts"),
         (["--prompts=empty.txt"], "has no prompts"),
-        (["--prompts=wide.txt"], "not UTF-8"),
+        (["--prompts=latin.txt"], "not UTF-8"),
         (["--prompts=prompts.txt", "--csv=./prompts.txt"], "different files"),
         (["a", "--csv=nowhere/o.csv"], "no folder"),
         (["a", "--plot=plot.txt"], ".png"),
@@ -174,7 +174,7 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
 def test_a_mistake_is_named_before_the_model_is_loaded(run, monkeypatch, arguments, message):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
     Path("empty.txt").write_text(" \n")
-    Path("wide.txt").write_text("ab\n", "utf-16-le")
+    Path("latin.txt").write_text("café\n", "cp1252")
     Path("mine.txt").write_text("x\ny\nz")
     result = run("--model", "./nowhere", *arguments)
     assert result.exit_code and message in result.stderr

@@ -27,6 +27,7 @@ def read(folder, name, content, **options):
         ("a.tsv", 'Jan 5, 2020\t2020-01-05\n"say ""é"""\t007\na\tb'),
         ("a.tsv", PLAIN.replace("\n", "\r")),
         ("a.csv", QUOTED),
+        ("a.txt", PLAIN.replace("\n", "\r\n").encode("utf-16")),
         ("a.json", json.dumps(PAIRS)),
         ("a.json", json.dumps([{"output": b, "prompt": a} for a, b in PAIRS], indent=2)),
         ("a.CSV", "My pairs,\n,\n Source , TARGET\n" + QUOTED + ",\n"),
