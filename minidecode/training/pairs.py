@@ -63,10 +63,14 @@ def validated(where: str, source: str, target: str) -> TextPair:
     return where, source.strip(), target.strip()
 
 
+def folded(names: Sequence[str]) -> list[str]:
+    return [name.strip().casefold() for name in names]
+
+
 def find_columns(where: str, header: Sequence[str], columns: Columns) -> list[int]:
     """The indices of the source and the target, whatever their case; [] if this is no header."""
-    names = [name.strip().casefold() for name in header]
-    sides = [{name.strip().casefold()} for name in columns] if columns else [SOURCES, TARGETS]
+    names = folded(header)
+    sides = [{name} for name in folded(columns)] if columns else [SOURCES, TARGETS]
     sources, targets = ([i for i, name in enumerate(names) if name in side] for side in sides)
     if not (sources and targets):
         return []
@@ -95,8 +99,8 @@ def json_pairs(text: str, columns: Columns) -> Iterator[TextPair]:
     for count, (where, record) in enumerate(records):
         if isinstance(record, dict):
             keys, values = list(record), list(record.values())
-            if count == 0 and not columns and is_source_then_target(keys):
-                columns = None if find_columns(where, keys, None) else keys
+            if count == 0 and not columns and go_by_order(keys):
+                columns = keys
             if not (indices := find_columns(where, keys, columns)):
                 raise ValueError(f"{where} has the keys {keys}: choose two with --columns")
             record = [values[i] for i in indices]
@@ -109,35 +113,41 @@ def json_pairs(text: str, columns: Columns) -> Iterator[TextPair]:
                 raise ValueError(f"{where} must hold two strings, a source and a target")
 
 
-def is_source_then_target(keys: list[str]) -> bool:
-    """Whether there are two keys, and neither name suggests the opposite order."""
-    names = [key.casefold() for key in keys]
-    return len(names) == 2 and names[0] not in TARGETS and names[1] not in SOURCES
+def go_by_order(keys: list[str]) -> bool:
+    """Whether these are two keys with the user's own names, so that the first is the source."""
+    if len(keys) != 2:
+        return False
+    first, second = folded(keys)
+    is_standard = first in SOURCES and second in TARGETS
+    return not (is_standard or first in TARGETS or second in SOURCES)
 
 
 def table_pairs(lines: list[str], columns: Columns, separator: str) -> Iterator[TextPair]:
     rows = split_rows(lines, separator)
     top = list(islice(rows, HEADER_ROWS))
-    indices, width, names = numbered(columns) or [0, 1], 2, None
+    header: list[str] = []
+    indices, width = [0, 1], 2
     if numbered(columns):
+        indices = numbered(columns)
         width = max(len(top[0][1]) if top else 0, max(indices) + 1)
     elif (start := find_header(top, columns)) is not None:
-        top = top[start:]
-        where, header = top[0]
-        names = [header[i] for i in find_columns(where, header, columns)]
+        (where, header), *top = top[start:]
+        indices, width = find_columns(where, header, columns), len(header)
 
     for where, cells in chain(top, rows):
-        if names and (found := find_columns(where, cells, names)):  # joined files repeat the header
-            indices, width = found, len(cells)
-        elif not columns and find_columns(where, cells, None):
-            raise ValueError(f"{where} looks like a header, but follows a pair. {COLUMNS_HINT}")
-        elif max(indices) < len(cells) <= width:
-            yield where, cells[indices[0]], cells[indices[1]]
-        else:
+        if folded(cells) == folded(header):  # joined files repeat the header
+            continue
+        if not numbered(columns) and find_columns(where, cells, columns):
+            raise ValueError(
+                f"{where} looks like a header, but the table has another or none. Remove that row "
+                "and give all rows one order of columns. If it is a pair, use --columns 1 2"
+            )
+        if not max(indices) < len(cells) <= width:
             problem = f"{where} should have {width} cells split by {separator!r}, not {len(cells)}"
             if len(cells) == 1:
                 raise ValueError(f"{problem}. {TITLE_HINT}")
-            raise ValueError(problem if names else f"{problem}. {COLUMNS_HINT}")
+            raise ValueError(problem if header else f"{problem}. {COLUMNS_HINT}")
+        yield where, cells[indices[0]], cells[indices[1]]
 
 
 def find_header(top: list[Row], columns: Columns) -> int | None:
@@ -149,7 +159,7 @@ def find_header(top: list[Row], columns: Columns) -> int | None:
             return None if follows_a_pair and not columns else index
     if columns:
         raise ValueError(f"no header row has the columns {columns[0]!r} and {columns[1]!r}")
-    if top and {cell.strip().casefold() for cell in top[0][1]} & (SOURCES | TARGETS):
+    if top and set(folded(top[0][1])) & (SOURCES | TARGETS):
         raise ValueError(f"{top[0][0]} may be a header. {COLUMNS_HINT}")
     return None
 

@@ -63,6 +63,12 @@ def test_columns_by_name(tmp_path):
         read(tmp_path, "a.csv", table, columns=("word", "past"))
 
 
+def test_a_later_row_that_reverses_the_named_columns_is_refused(tmp_path):
+    table = "word,plural\nmouse,mice\nplural,word\ncat,cats\n"
+    with pytest.raises(ValueError, match="line 3 looks like a header"):
+        read(tmp_path, "a.csv", table, columns=("word", "plural"))
+
+
 def test_columns_by_number(tmp_path):
     english, french = "I see 3 cats.", "Je vois 3 chats."
     assert read(tmp_path, "a.txt", TATOEBA, columns=("1", "2")) == [(english, french)]
@@ -81,11 +87,9 @@ def test_a_named_separator_settles_a_doubt(tmp_path):
         "\ufeffsource,target\nc,d",
         '\ufeff"source","target"\nc,d',
         "Source,TARGET\nc,d",
-        "target,source\nd,c",
-        "id,target,source\n1,d,c",
     ],
 )
-def test_joined_files_are_each_read_by_their_own_header(tmp_path, second):
+def test_joined_files_may_repeat_the_header(tmp_path, second):
     assert read(tmp_path, "a.csv", "source,target\na,b\n" + second) == [("a", "b"), ("c", "d")]
 
 
@@ -129,6 +133,8 @@ def test_aligned_files(tmp_path):
         ("a.csv", "a,b,by x; free\nc,d,by y; free\n", "--separator"),
         ("a.csv", "output,word\ncats,cat\n", "line 1 may be a header"),
         ("a.csv", "source,target\na,b\noutput,input\nd,c\n", "line 3 looks like a header"),
+        ("a.csv", "input,output\na,b\noutput,input\nc,d\n", "line 3 looks like a header"),
+        ("a.csv", "input,output\na,b\nid,input,output\n1,c,d\n", "line 3 looks like a header"),
         ("a.csv", "a,b\n" * 20 + "target,source\nd,c\n", "line 21 looks like a header"),
         ("a.csv", "context,question,answer\na,b,c\n", "'context', 'question'"),
         ("a.csv", "a,b\nc\rd,e\n", "line 2 has a stray quote or line break"),
@@ -142,6 +148,8 @@ def test_aligned_files(tmp_path):
         ("a.jsonl", '{"output": "b", "input": "a"}\n{"y": "d", "x": "c"}', "line 2 has the keys"),
         ("a.tsv", "My pairs\na\tb\n", "A title needs a header"),
         ("a.json", '[["a", "b"],\n["c", "d"]', "line 1 does not start a whole"),
+        ("a.json", '[{"input": "a", "output": "b"},', "line 1 does not start a whole"),
+        ("a.json", '[\n{"input": "a", "output": "b"},\n', "line 1 does not start a whole"),
         ("a.json", '[\n["a", "b"],\n["c"]\n]', "line 1, item 2 must hold two strings"),
         ("a.tsv", "a\t" + "b" * 6000, "line 1: the target has over 5000"),
         ("a.tsv", " \n", "is empty"),
