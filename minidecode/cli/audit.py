@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.options import model_options, setting_options, token_progress
 from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
@@ -58,7 +59,7 @@ class AuditCommand(click.Command):
 @click.argument("file", type=Path)
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--figure", type=Path, metavar="FILE", help="Draw the evidence: .png, .svg or .pdf.")
+@file_option("--figure", help="Draw the evidence: .png, .svg or .pdf.")
 @click.option("--alpha", default=1e-9, show_default=True, help="The most chance of a false alarm.")
 @click.option(
     "--rounding",
@@ -94,12 +95,9 @@ def audit(
     if figure:
         from minidecode.show import figures
 
-        if (
-            figure.suffix.lower() not in (".png", ".svg", ".pdf")
-            or figure.resolve() == file.resolve()
-        ):
-            raise click.UsageError("--figure must name a .png, .svg or .pdf file other than FILE.")
-        writable(figure)
+        if figure.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise click.UsageError("--figure must name a .png, .svg or .pdf file.")
+        check_outputs([writable(figure)], [file])
     names = re.findall(r"\w+", order.lower().replace("-", "_"))
     model, other = load(name, device), load(suspect, device) if suspect else None
     with token_progress() as show:

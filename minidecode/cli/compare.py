@@ -1,6 +1,7 @@
 """minidecode compare"""
 
 import json
+import os
 import shutil
 import textwrap
 import unicodedata
@@ -12,6 +13,7 @@ from typing import Any
 import click
 
 from minidecode import saving
+from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.methods import read_methods
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
@@ -26,7 +28,7 @@ TEXTS_HEADING = "method           logprob  repeats  output"
 
 @click.command()
 @click.argument("prompts", nargs=-1, metavar="PROMPT...")
-@click.option("--prompts", "file", type=Path, metavar="FILE", help="Read prompts, one a line.")
+@file_option("--prompts", "file", help="Read prompts, one a line.")
 @click.option(
     "--method",
     "methods",
@@ -44,8 +46,8 @@ TEXTS_HEADING = "method           logprob  repeats  output"
 )
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each method.")
-@click.option("--csv", type=Path, metavar="FILE", help="Save every output.")
-@click.option("--plot", type=Path, metavar="FILE", help="Draw likelihood against diversity.")
+@file_option("--csv", help="Save every output.")
+@file_option("--plot", help="Draw likelihood against diversity.")
 @setting_options("max_new_tokens", "min_new_tokens", "stop", "seed")
 def compare(
     prompts: tuple[str, ...],
@@ -73,7 +75,10 @@ def compare(
         raise click.UsageError("Give either a PROMPT or --prompts FILE.")
     if references and not file:
         raise click.UsageError("--references goes with --prompts FILE.")
-    check_files([file, references], csv, plot)
+    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
+    outputs = [saving.writable(path) for path in (csv, plot) if path]
+    check_outputs(outputs, [file, references, *model_files(name)])
     texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
     try:  # an extra may be missing
         runs = 1 if samples is None else samples
@@ -138,14 +143,10 @@ def measures_json(result: Result) -> str:
     return json.dumps({"method": result.method, **values, "margins": margins, **sizes})
 
 
-def check_files(inputs: list[Path | None], csv: Path | None, plot: Path | None) -> None:
-    """Refuse now what could not be saved at the end, or would overwrite an input."""
-    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
-        raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
-    paths = [path.resolve() for path in inputs if path]
-    paths += [saving.writable(path) for path in (csv, plot) if path]
-    if len(set(paths)) < len(paths):
-        raise click.UsageError("--prompts, --references, --csv and --plot must be different files.")
+def model_files(name: str) -> list[Path]:
+    """The files that loading may read, if the model is a folder."""
+    paths = Path(os.path.expanduser(name)).glob("*")
+    return [path for path in paths if path.suffix in (".json", ".safetensors", ".jinja")]
 
 
 def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[str] | None]:

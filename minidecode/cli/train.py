@@ -5,14 +5,17 @@ from typing import Any
 
 import click
 
+from minidecode.cli.files import check_outputs, file_option
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("pairs", type=FILE)
 @click.argument("targets", type=FILE, required=False)
-@click.option(
+@file_option(
     "--out",
+    metavar="FOLDER",
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
     help="The folder to write the model to.",
@@ -86,14 +89,17 @@ def train(
     PAIRS is a TSV, CSV, JSON or JSON Lines file of sources and targets. Or give two text files, the
     sources and then the TARGETS, aligned line by line.
     """
+    from minidecode.training.checkpoint import MODEL_FILES
     from minidecode.training.job import train_on_pairs
     from minidecode.training.loop import Recipe
     from minidecode.training.pairs import read_pairs
 
+    out = out.expanduser()  # as saving does
     if targets and (columns or separator):
         raise ValueError("two aligned files have no columns or separator to choose")
     if out.exists() and any(out.iterdir()) and not overwrite:
         raise FileExistsError(f"{out} is not empty: choose another folder, or pass --overwrite")
+    check_outputs([out / name for name in MODEL_FILES], [pairs, targets])
     names = ("batch_size", "learning_rate", "dropout", "seed")
     recipe = Recipe(**{name: settings.pop(name) for name in names})
     texts = read_pairs(pairs, targets, columns, "\t" if separator == "tab" else separator)

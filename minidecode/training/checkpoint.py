@@ -18,6 +18,8 @@ from minidecode.models.rnn.layers import Parameters
 from minidecode.saving import write
 from minidecode.training.loop import TrainingStep, Validation
 
+MODEL_FILES = ("model.safetensors", "tokenizer.json", "config.json")
+
 
 def save_checkpoint(
     folder: Path, config: RNNConfig, weights: Parameters, tokenizer: Tokenizer

@@ -124,12 +124,22 @@ def test_no_error_looks_like_a_failed_audit(run, generated, tmp_path):
         ["-", "--alpha", "nan"],
         ["-", "--figure", str(tmp_path / "evidence.txt")],
         ["-", "--figure", str(tmp_path / "missing" / "evidence.png")],
+        ["-", "--figure", str(tmp_path / "a.png"), "--figure", str(tmp_path / "b.png")],
         ["-", "--filter", f"{tmp_path}/late.py:f"],
         ["-", "--filter", f"{tmp_path}/early.py:f"],
     ):
         result = run("audit", *arguments, stdin=generated)
         assert (result.exit_code, result.stdout) == (2, ""), arguments
     assert run("audit", "-", stdin="").exit_code == 2
+
+
+def test_the_figure_does_not_replace_the_outputs(run, generated, tmp_path):
+    pytest.importorskip("matplotlib")
+    path = tmp_path / "outputs.svg"
+    path.write_text(generated, "utf-8")
+    result = run("audit", str(path), "--figure", str(path))
+    assert result.exit_code == 2 and "is also an input" in result.stderr
+    assert path.read_text("utf-8") == generated
 
 
 def test_the_figure_draws_the_evidence(run, generated, tiny, tmp_path):

@@ -157,7 +157,13 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--references=prompts.txt"], "goes with --prompts"),
         (["--prompts=empty.txt"], "has no prompts"),
         (["--prompts=latin.txt"], "not UTF-8"),
-        (["--prompts=prompts.txt", "--csv=./prompts.txt"], "different files"),
+        (["--prompts=prompts.txt", "--csv=./prompts.txt"], "is also an input"),
+        (["--prompts=prompts.txt", "--csv=linked.txt"], "is also an input"),
+        (["a", "--csv=o.png", "--plot=o.png"], "or another output"),
+        (["a", "--model=.", "--csv=config.json"], "is also an input"),
+        (["--prompts=prompts.txt", "--prompts=mine.txt"], "only once"),
+        (["a", "--csv=a.csv", "--csv=b.csv"], "only once"),
+        (["a", "--plot=a.png", "--plot=b.png"], "only once"),
         (["a", "--csv=nowhere/o.csv"], "no folder"),
         (["a", "--plot=plot.txt"], ".png"),
         (["a", "--samples=0"], "samples must be"),
@@ -176,5 +182,7 @@ def test_a_mistake_is_named_before_the_model_is_loaded(run, monkeypatch, argumen
     Path("empty.txt").write_text(" \n")
     Path("latin.txt").write_text("café\n", "cp1252")
     Path("mine.txt").write_text("x\ny\nz")
+    Path("config.json").touch()
+    Path("linked.txt").hardlink_to("prompts.txt")
     result = run("--model", "./nowhere", *arguments)
     assert result.exit_code and message in result.stderr

@@ -1,6 +1,7 @@
 """`minidecode train`, from a file of pairs to a model that answers."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_it_learns_a_rule_that_holds_for_unseen_words(pairs, tmp_path):
     result = train(pairs, tmp_path / "model", "--width", "32", "--epochs", "100")
     assert result.exit_code == 0, result.output
@@ -59,6 +61,15 @@ def test_a_folder_is_overwritten_only_when_asked(pairs, tmp_path):
     assert contents(tmp_path) == before
     assert train(pairs, tmp_path, "--overwrite", *QUICK).exit_code == 0
     assert before.items() < contents(tmp_path).items()
+
+
+def test_the_model_does_not_replace_the_pairs(tmp_path):
+    pairs = tmp_path / "config.json"
+    pairs.write_text(json.dumps([[word, word] for word in WORDS]), "utf-8")
+    before = contents(tmp_path)
+    result = train(pairs, tmp_path, "--overwrite", *QUICK)
+    assert result.exit_code == 2 and "is also an input" in result.stderr
+    assert contents(tmp_path) == before
 
 
 def test_a_transformers_leftover_files_do_not_change_the_model(pairs, tmp_path):
@@ -89,8 +100,9 @@ def test_an_interrupted_run_leaves_a_model(pairs, tmp_path, monkeypatch):
         ("a\tb\n" * 50, [], "10 different sources, not 1"),
         ("a\tb\nc\t" + "1" * 600, [], "line 2 has 60"),
         ("a\tb\n", ["--dropout", "nan"], "dropout"),
+        ("a\tb\n", ["--out", "elsewhere"], "only once"),
     ],
-    ids=["few", "long", "nan"],
+    ids=["few", "long", "nan", "two folders"],
 )
 def test_a_refusal_writes_nothing(pairs, tmp_path, text, options, message):
     pairs.write_text(text)
