@@ -90,6 +90,8 @@ def compare(
 
     only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
     for comparison in experiment.run(load(name, device)):
+        if csv:  # after each method, so that a later failure or a closed pipe loses nothing
+            comparison.save_csv(csv)
         *earlier, result = comparison.results.values()
         if not earlier and not as_json:
             print(TEXTS_HEADING if only_texts else heading(result, experiment.methods))
@@ -97,12 +99,10 @@ def compare(
             print(text_json(result) if as_json else text_row(result), flush=True)
         else:
             print(measures_json(result) if as_json else row(result, experiment.methods), flush=True)
-    if not only_texts and not as_json:
-        print_under_table(comparison)
-    if csv:
-        comparison.save_csv(csv)
     if plot:
         saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
+    if not only_texts and not as_json:
+        print_under_table(comparison)
 
 
 def text_row(result: Result) -> str:

@@ -100,12 +100,24 @@ def test_ones_own_methods_take_part(run, tiny):
     assert {row["output"] for row in rows} == {tiny.decode([5] * 6)}
 
 
-def test_a_method_that_fails_loses_neither_the_earlier_lines_nor_an_old_file(run):
-    Path("o.csv").write_text("old")
+def saved_methods():
+    with open("o.csv", encoding="utf-8-sig", newline="") as file:
+        return [row["method"] for row in csv.DictReader(file)]
+
+
+def test_a_method_that_fails_loses_none_of_the_earlier_results(run):
     result = run("a", "--json", "--csv=o.csv", "--method=greedy", "--method=filter=mine.py:broken")
-    assert [line["method"] for line in objects(result)] == ["greedy"]
-    assert result.exit_code == 1 and "of mine.py" in result.stderr
-    assert Path("o.csv").read_text() == "old"
+    assert result.exit_code == 1
+    assert [line["method"] for line in objects(result)] == saved_methods() == ["greedy"]
+
+
+def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
+    def closed(*arguments, **options):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("builtins.print", closed)
+    assert run("a", "b", "--csv=o.csv", "--method=greedy").exit_code == 1
+    assert saved_methods() == ["greedy"] * 2
 
 
 def test_references_add_bleu_and_chrf(run):
