@@ -5,8 +5,8 @@ import os
 import shutil
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.methods import read_methods
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
+from minidecode.comparing.measures import BLEU_TOKENIZER, References
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
@@ -41,8 +42,15 @@ TEXTS_HEADING = "method           logprob  repeats  output"
 @click.option(
     "--references",
     type=Path,
+    multiple=True,
     metavar="FILE",
-    help="A good output for each line of --prompts. Adds BLEU and chrF.",
+    help="A good output for each line of --prompts. Adds BLEU and chrF. May be repeated.",
+)
+@click.option(
+    "--bleu-tokenizer",
+    default=BLEU_TOKENIZER,
+    show_default=True,
+    help="How sacrebleu splits words for BLEU: zh for Chinese, char for any text with no spaces.",
 )
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each method.")
@@ -54,7 +62,8 @@ def compare(
     file: Path | None,
     methods: Methods,
     samples: int | None,
-    references: Path | None,
+    references: tuple[Path, ...],
+    bleu_tokenizer: str,
     name: str,
     device: str,
     as_json: bool,
@@ -78,27 +87,28 @@ def compare(
     if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
         raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
     outputs = [saving.writable(path) for path in (csv, plot) if path]
-    check_outputs(outputs, [file, references, *model_files(name)])
+    check_outputs(outputs, [file, *references, *model_files(name)])
+    only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
+    methods = methods or USUAL_METHODS
+    samples = 1 if samples is None else samples
     texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
     try:  # an extra may be missing
-        runs = 1 if samples is None else samples
-        experiment = Experiment(list(texts), methods or USUAL_METHODS, settings, runs, answers)
+        experiment = Experiment(list(texts), methods, settings, samples, answers, bleu_tokenizer)
         if plot:
             from minidecode.show import figures
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from error
 
-    only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
     for comparison in experiment.run(load(name, device)):
         if csv:  # after each method, so that a later failure or a closed pipe loses nothing
             comparison.save_csv(csv)
         *earlier, result = comparison.results.values()
         if not earlier and not as_json:
-            print(TEXTS_HEADING if only_texts else heading(result, experiment.methods))
+            print(TEXTS_HEADING if only_texts else heading(result, methods))
         if only_texts:
             print(text_json(result) if as_json else text_row(result), flush=True)
         else:
-            print(measures_json(result) if as_json else row(result, experiment.methods), flush=True)
+            print(measures_json(result) if as_json else row(result, methods), flush=True)
     if plot:
         saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
     if not only_texts and not as_json:
@@ -149,22 +159,23 @@ def model_files(name: str) -> list[Path]:
     return [path for path in paths if path.suffix in (".json", ".safetensors", ".jinja")]
 
 
-def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[str] | None]:
-    """A prompt and its reference have the same line number, so that neither can slip."""
-    prompts = lines_of(file)
-    if not any(prompts):
+def read_prompts(file: Path, references: Sequence[Path]) -> tuple[list[str], References | None]:
+    """The prompts, and the references of each: one from each file, with the same line number."""
+    prompts = {index: line for index, line in enumerate(lines_of(file)) if line}
+    if not prompts:
         raise ValueError(f"{file} has no prompts")
-    if not references:
-        return list(filter(None, prompts)), None
-    answers = lines_of(references)
-    for number, (prompt, answer) in enumerate(zip_longest(prompts, answers), 1):
-        if bool(prompt) != bool(answer):
-            full, empty = (file, references) if prompt else (references, file)
+    columns = []
+    for path in references:
+        answers = lines_of(path)
+        unmatched = [index for index, text in enumerate(answers) if text and index not in prompts]
+        unmatched += [index for index in prompts if index >= len(answers)]
+        if unmatched:
             raise ValueError(
-                f"line {number} has text in {full}, but none in {empty}. Each reference must be on "
-                "the same line as its prompt: look for a title, or a missing or extra line"
+                f"line {min(unmatched) + 1} has text in only one of {file} and {path}. A reference "
+                "must be on its prompt's line: look for a title, or a missing or extra line"
             )
-    return list(filter(None, prompts)), list(filter(None, answers))
+        columns.append([answers[index] for index in prompts])
+    return list(prompts.values()), list(zip(*columns)) or None
 
 
 def lines_of(path: Path) -> list[str]:

@@ -1,11 +1,17 @@
 """Decode the same prompts with each method, and measure what comes out."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Unpack
 
-from minidecode.comparing.measures import against_references, measure, reference_metrics
+from minidecode.comparing.measures import (
+    BLEU_TOKENIZER,
+    References,
+    against_references,
+    measure,
+    reference_metrics,
+)
 from minidecode.comparing.results import Comparison, Result
 from minidecode.decoders.hypothesis import Completion, require_positive
 from minidecode.decoders.methods import MAX_SEQUENCES
@@ -35,18 +41,21 @@ def compare(
     methods: Methods = USUAL_METHODS,
     *,
     samples: int = 1,
-    references: list[str] | None = None,
+    references: Sequence[str | Sequence[str]] | None = None,
+    bleu_tokenizer: str = BLEU_TOKENIZER,
     max_new_tokens: int | None = None,
     **settings: Unpack[Keywords],
 ) -> Comparison:
     """Run each method `samples` times on each prompt. Print the result to see its table.
 
     A method is a name and some settings of `generate`, as in {"nucleus": {"top_p": 0.9}}. The other
-    keywords are settings for every method. `references` holds a good output for each prompt.
+    keywords are settings for every method. `references` holds, for each prompt, a good output or a
+    list of them. `bleu_tokenizer` is sacrebleu's name for how to split words: "zh" for Chinese.
     """
     prompts = prompts if isinstance(prompts, list) else [prompts]
     shared = {"max_new_tokens": max_new_tokens, **settings}
-    *_, comparison = Experiment(prompts, methods, shared, samples, references).run(model)
+    experiment = Experiment(prompts, methods, shared, samples, references, bleu_tokenizer)
+    *_, comparison = experiment.run(model)
     return comparison
 
 
@@ -59,16 +68,16 @@ class Experiment:
         methods: Methods,
         shared: Mapping[str, Any],
         samples: int,
-        references: list[str] | None,
+        references: Sequence[str | Sequence[str]] | None,
+        bleu_tokenizer: str,
     ) -> None:
         require_positive(samples=samples)
         if not prompts:
             raise ValueError("there are no prompts")
-        if references is not None:
-            _check_references(references, len(prompts))
-        self.prompts, self.samples, self.references = prompts, int(samples), references
+        self.prompts, self.samples, self.bleu_tokenizer = prompts, int(samples), bleu_tokenizer
+        self.references = [] if references is None else _checked_references(references, prompts)
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
-        self.metrics = reference_metrics() if references else {}
+        self.metrics = reference_metrics(bleu_tokenizer) if self.references else {}
 
     def run(self, model: Model) -> Iterator[Comparison]:
         """Yield the comparison so far after each method."""
@@ -81,9 +90,9 @@ class Experiment:
             outputs, seconds = self._decode(model, name)
             measures = measure(outputs)
             for title, metric in self.metrics.items():
-                measures[title] = against_references(metric, outputs, self.references or [])
+                measures[title] = against_references(metric, outputs, self.references)
             results[name] = Result(name, outputs, measures, seconds)
-            yield Comparison(texts, self.references, dict(results))
+            yield Comparison(texts, self.references, dict(results), self.bleu_tokenizer)
 
     def _decode(self, model: Model, name: str) -> tuple[list[list[Completion]], float]:
         """One method's outputs for each prompt, and the seconds that they took.
@@ -101,11 +110,15 @@ class Experiment:
         return [list(chain(*outputs[first : first + self.samples])) for first in firsts], seconds
 
 
-def _check_references(references: list[str], prompts: int) -> None:
-    if isinstance(references, str) or not all(isinstance(r, str) and r.strip() for r in references):
-        raise ValueError("references must be a list of texts, none of them empty")
-    if len(references) != prompts:
-        raise ValueError(f"there are {prompts:,} prompts, but {len(references):,} references")
+def _checked_references(references: Sequence[Any], prompts: list[Prompt]) -> References:
+    """A list of references for each prompt."""
+    lists = [own if isinstance(own, list | tuple) else [own] for own in references]
+    are_texts = all(own and all(isinstance(text, str) for text in own) for own in lists)
+    if isinstance(references, str) or not are_texts:
+        raise ValueError("references must hold a text, or a list of texts, for each prompt")
+    if len(lists) != len(prompts):
+        raise ValueError(f"there are {len(prompts):,} prompts, but references for {len(lists):,}")
+    return lists
 
 
 def _checked_methods(methods: Methods, shared: Mapping[str, Any], runs: int) -> Methods:

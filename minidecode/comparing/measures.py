@@ -17,6 +17,9 @@ from minidecode.decoders.hypothesis import Completion
 from minidecode.step import Tokens
 
 Outputs = Sequence[list[Completion]]  # a list for each prompt
+References = Sequence[Sequence[str]]  # one or more for each prompt
+
+BLEU_TOKENIZER = "13a"  # sacrebleu's default, which splits at spaces and punctuation
 
 
 def logprob_per_token(outputs: Sequence[Completion]) -> float:
@@ -69,23 +72,30 @@ def measure(outputs: Outputs) -> dict[str, Estimate]:
     }
 
 
-def reference_metrics() -> dict[str, Any]:
+def reference_metrics(bleu_tokenizer: str) -> dict[str, Any]:
     """BLEU (Papineni et al. 2002) counts shared word n-grams, and chrF (Popović 2015) characters'.
 
-    They come from sacrebleu, with its defaults, so that the figures compare with published ones.
+    They come from sacrebleu, so that the figures compare with published ones.
     """
     try:
         from sacrebleu import BLEU, CHRF
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError('references need sacrebleu: pip install ".[bleu]"') from error
-    return {"bleu": BLEU(force=True), "chrf": CHRF()}  # `force` only silences a warning
+    if bleu_tokenizer not in BLEU.TOKENIZERS:
+        raise ValueError(f"the BLEU tokenizer must be one of {', '.join(BLEU.TOKENIZERS)}")
+    try:
+        bleu = BLEU(tokenize=bleu_tokenizer, force=True)  # `force` only silences a warning
+    except (ImportError, RuntimeError) as error:  # sacrebleu's message names the missing package
+        raise ModuleNotFoundError(str(error).strip()) from error
+    return {"bleu": bleu, "chrf": CHRF()}
 
 
-def against_references(metric: Any, outputs: Outputs, references: Sequence[str]) -> Estimate:
+def against_references(metric: Any, outputs: Outputs, references: References) -> Estimate:
     """metric.corpus_score in its two halves, so that the jackknife counts each n-gram only once."""
     composed = partial(unicodedata.normalize, "NFC")  # the two ways to store é must match
     counts = []
-    for own, reference in zip(outputs, references, strict=True):
-        texts = [composed(output.text) for output in own]
-        counts.append(metric._extract_corpus_statistics(texts, [[composed(reference)] * len(own)]))
+    for own_outputs, own_references in zip(outputs, references, strict=True):
+        texts = [composed(output.text) for output in own_outputs]
+        streams = [[composed(reference)] * len(texts) for reference in own_references]
+        counts.append(metric._extract_corpus_statistics(texts, streams))
     return jackknife(lambda kept: metric._aggregate_and_compute(kept).score, counts)

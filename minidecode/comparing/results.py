@@ -8,7 +8,7 @@ from pathlib import Path
 
 from minidecode import saving
 from minidecode.comparing.intervals import Estimate
-from minidecode.comparing.measures import repetition
+from minidecode.comparing.measures import BLEU_TOKENIZER, References, repetition
 from minidecode.decoders.hypothesis import Completion
 from minidecode.escaping import as_cell, printable
 
@@ -42,8 +42,9 @@ class Result:
 @dataclass(frozen=True, repr=False)
 class Comparison:
     prompts: Sequence[str]
-    references: Sequence[str] | None
+    references: References  # empty if none were given
     results: Mapping[str, Result]  # by the method's name
+    bleu_tokenizer: str = BLEU_TOKENIZER
 
     def __repr__(self) -> str:
         results = list(self.results.values())
@@ -58,14 +59,17 @@ class Comparison:
             yield f"± is a 95% interval over the {len(self.prompts):,} prompts."
         if len({result.count for result in self.results.values()}) > 1:
             yield "Some methods gave more outputs than others, which lowers their distinct-n."
+        if self.references and self.bleu_tokenizer == BLEU_TOKENIZER:
+            yield "BLEU splits words at spaces: for Chinese or Japanese, name a BLEU tokenizer."
 
     def save_csv(self, path: str | Path) -> None:
         """Write a row for each output."""
         rows = [each for result in self.results.values() for each in self._csv_rows(result)]
-        table = csv.writer(text := io.StringIO())
-        table.writerow(rows[0].keys())
-        for cells in map(dict.values, rows):
-            table.writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+        text = io.StringIO()
+        table = csv.DictWriter(text, max(rows, key=len))  # the row with the most references
+        table.writeheader()
+        for cells in rows:
+            table.writerow({k: as_cell(v) if isinstance(v, str) else v for k, v in cells.items()})
         saving.write(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the "-sig"
 
     def _csv_rows(self, result: Result) -> Iterator[dict[str, object]]:
@@ -76,13 +80,22 @@ class Comparison:
                     "prompt_number": index + 1,
                     "output_number": number,
                     "prompt": self.prompts[index],
-                    **({"reference": self.references[index]} if self.references else {}),
+                    **self._reference_cells(index),
                     "output": output.text,
                     "logprob": output.logprob,
                     "length": len(output.tokens),
                     "repetition": repetition(output.tokens),
                     "finish_reason": output.finish_reason,
                 }
+
+    def _reference_cells(self, index: int) -> dict[str, str]:
+        """One prompt's columns reference, reference_2 and so on."""
+        if not self.references:
+            return {}
+        cells = {"reference": self.references[index][0]}
+        for number, text in enumerate(self.references[index][1:], 2):
+            cells[f"reference_{number}"] = text
+        return cells
 
 
 def heading(result: Result, methods: Collection[str]) -> str:

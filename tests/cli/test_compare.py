@@ -128,6 +128,32 @@ def test_references_add_bleu_and_chrf(run):
     assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
 
 
+def test_several_files_and_empty_references_give_sacrebleus_scores(run):
+    sacrebleu = pytest.importorskip("sacrebleu")
+    streams = [["a b c d e", "a b c d f", ""], ["x y", "", ""]]
+    for name, lines in zip(("first.txt", "second.txt"), streams):
+        Path(name).write_text("".join(line + "\n" for line in lines), "utf-16")
+    files = ["--prompts=prompts.txt", "--references=first.txt", "--references=second.txt"]
+    method = "--method=choices=a b c d e,max_new_tokens=12"
+    [line] = objects(run(*files, method, "--json", "--csv=o.csv"))
+    outputs = ["a b c d e"] * 3
+    assert 10 < line["bleu"] == pytest.approx(sacrebleu.corpus_bleu(outputs, streams).score)
+    assert 10 < line["chrf"] == pytest.approx(sacrebleu.corpus_chrf(outputs, streams).score)
+    rows = list(csv.DictReader(Path("o.csv").read_text("utf-8-sig").splitlines()))
+    assert [[row[name] for row in rows] for name in ("reference", "reference_2")] == streams
+
+
+def test_chinese_has_a_bleu_tokenizer(run):
+    pytest.importorskip("sacrebleu")
+    Path("good.txt").write_text("今天天气很好\n" * 3, "utf-8")
+    arguments = ["--prompts=prompts.txt", "--references=good.txt"]
+    arguments.append("--method=choices=今天天气很好,max_new_tokens=20")
+    [line] = objects(run(*arguments, "--bleu-tokenizer=zh", "--json"))
+    assert line["bleu"] == pytest.approx(100)
+    assert "name a BLEU tokenizer" in run(*arguments).stdout
+    assert "must be one of none, zh" in run(*arguments, "--bleu-tokenizer=chinese").stderr
+
+
 def test_the_plot_is_saved_in_the_format_of_its_name(run):
     pytest.importorskip("matplotlib")
     assert run("a", "b", "--method=greedy", "--plot=plot.PDF").exit_code == 0
@@ -142,7 +168,8 @@ def test_the_plot_is_saved_in_the_format_of_its_name(run):
         ("a\n b", "Title\nx\ny", 3),
         ("a\n b", "x", 2),
         ("a\n\nb\nc", "x\ny\n\nz", 2),
-        ("a\nb", "\nx\ny", 1),
+        ("a\n b\n", "x\n", 2),
+        ("a\nb", "\nx\ny", 3),
     ],
 )
 def test_references_never_shift_against_their_prompts(tmp_path, prompts, references, line):
@@ -150,15 +177,15 @@ def test_references_never_shift_against_their_prompts(tmp_path, prompts, referen
     for path, text in zip(paths, (prompts, references)):
         path.write_bytes(text.encode())
     if line is None:
-        assert read_prompts(*paths) == (["a", " b"], ["x", "y"])
+        assert read_prompts(paths[0], paths[1:]) == (["a", " b"], [("x",), ("y",)])
     else:
         with pytest.raises(ValueError, match=f"line {line} has text in"):
-            read_prompts(*paths)
+            read_prompts(paths[0], paths[1:])
 
 
 def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
     (tmp_path / "prompts").write_text("caf\u00e9\ncafe\u0301", "utf-8")
-    assert read_prompts(tmp_path / "prompts", None) == (["caf\u00e9"] * 2, None)
+    assert read_prompts(tmp_path / "prompts", []) == (["caf\u00e9"] * 2, None)
 
 
 @pytest.mark.parametrize(

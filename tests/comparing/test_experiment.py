@@ -73,9 +73,10 @@ def test_the_csv_has_every_output_and_text_stays_text(tiny, tmp_path):
         ({"prompts": ["w1", "w1 " * 99], "samples": 3}, "prompt 2: "),
         ({"samples": 0}, "samples must be"),
         ({"samples": 10**9}, "at most 100,000"),
-        ({"references": ["a", "b"]}, "3 prompts, but 2 references"),
+        ({"references": ["a", "b"]}, "3 prompts, but references for 2"),
         ({"references": "abc"}, "list of texts"),
-        ({"references": ["a", " ", "c"]}, "none of them empty"),
+        ({"references": ["a", [], "c"]}, "list of texts"),
+        ({"references": ["a", None, "c"]}, "list of texts"),
         ({"methods": [{"top_p": 0.9}]}, "map names to settings"),
         ({"methods": {"top_p": 0.9}}, "map names to settings"),
         ({"methods": {"a": {}, "b": {"top_p": 2}}}, "method 'b': top_p must be"),
@@ -86,6 +87,18 @@ def test_a_mistake_is_refused_before_anything_is_decoded(model, monkeypatch, giv
     monkeypatch.setattr(model, "step", lambda: lambda prefixes: pytest.fail("it decoded"))
     with pytest.raises(ValueError, match=message):
         compare(model, **{"prompts": PROMPTS} | given)
+
+
+def test_prompts_may_have_unequally_many_references(tiny, tmp_path):
+    pytest.importorskip("sacrebleu")
+    text = "今天天气很好"
+    methods, references = {"fixed": {"choices": [text]}}, [text, ["下雨了", text]]
+    comparison = compare(tiny, ["a", "b"], methods, references=references, bleu_tokenizer="zh")
+    assert comparison.results["fixed"].measures["bleu"].value == pytest.approx(100)
+    comparison.save_csv(tmp_path / "outputs.csv")
+    with open(tmp_path / "outputs.csv", encoding="utf-8-sig", newline="") as file:
+        saved = [[row["reference"], row["reference_2"]] for row in csv.DictReader(file)]
+    assert saved == [[text, ""], ["下雨了", text]]
 
 
 def test_only_references_need_sacrebleu(model, monkeypatch):

@@ -57,14 +57,13 @@ def test_bleu_and_chrf_are_sacrebleus():
     outputs = [list(map(output, own)) for own in texts]
     public = {"bleu": sacrebleu.corpus_bleu, "chrf": sacrebleu.corpus_chrf}
     pairs = [[(text, reference) for text in own] for own, reference in zip(texts, references)]
-    for name, metric in measures.reference_metrics().items():
+    for name, metric in measures.reference_metrics("13a").items():
 
         def score(kept, name=name):
             return public[name]([text for text, _ in kept], [[r for _, r in kept]]).score
 
-        found = measures.against_references(metric, outputs, references)
+        found = measures.against_references(metric, outputs, [[r] for r in references])
         assert found == pytest.approx(jackknife(score, pairs)) and found.value > 10
         one, other = "un café et un the\u0301", "un cafe\u0301 et un thé"
-        assert measures.against_references(metric, [[output(one)]], [other])[0] == pytest.approx(
-            100
-        )
+        found = measures.against_references(metric, [[output(one)]], [[other]])
+        assert found.value == pytest.approx(100)
