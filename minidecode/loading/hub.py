@@ -9,7 +9,7 @@ download, and the cache is read here. In the folder of one model:
 """
 
 import errno
-import shlex
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -89,15 +89,16 @@ class Hub:
 
     def _cached_revision(self) -> str | None:
         with suppress(OSError):
-            return (self.root / "refs" / "main").read_text().strip() or None
+            return (self.root / "refs" / "main").read_text("utf-8").strip() or None
         return None
 
 
 def repair_advice(path: Path) -> str:
     """What to add to the message about a damaged file, if it lies in the hub's cache."""
-    match path.parts[-4:]:
-        case (folder, "snapshots", revision, file) if folder.startswith("models--"):
-            name = folder.removeprefix("models--").replace("--", "/")
-            command = ["hf", "download", name, file, "--revision", revision, "--force-download"]
-            return f". To fetch it again, run `{shlex.join(command)}`"
-    return ""
+    # Only plain names match, so the command means the same to bash, cmd.exe and PowerShell.
+    cached = re.search(r"/models--([\w.-]+)/snapshots/(\w+)/([\w. -]+)\Z", path.as_posix())
+    if not cached:
+        return ""
+    name, revision, file = cached[1].replace("--", "/"), cached[2], cached[3]
+    command = f'hf download {name} "{file}" --revision {revision} --force-download'
+    return f". To fetch it again, run `{command}`"

@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from checkpoints import edit_json
 
+from minidecode.loading.hub import repair_advice
+
 GENERATE = ["minidecode", "generate", "a", "--model", "some/model"]
 HF = "huggingface_hub.cli.hf"
 OLD, NEW = "a" * 40, "b" * 40
@@ -132,6 +134,14 @@ def test_the_advice_for_a_cut_off_file_repairs_it(hub, file):
     [advice] = re.findall("run `hf (.*)`", hub.run()[0].stderr)
     assert hub.run([HF, *shlex.split(advice)])[0].returncode == 0
     assert hub.run()[0].stdout == first.stdout != ""
+
+
+def test_the_advice_uses_only_quotes_that_every_shell_reads(tmp_path):
+    snapshot = tmp_path / "models--some--model" / "snapshots" / OLD
+    command = f'`hf download some/model "part 1.safetensors" --revision {OLD} --force-download`'
+    assert repair_advice(snapshot / "part 1.safetensors").endswith(command)
+    assert repair_advice(snapshot / "$HOME.safetensors") == ""
+    assert repair_advice(tmp_path / "config.json") == ""
 
 
 def test_a_cache_that_cannot_be_written_is_named(hub):
