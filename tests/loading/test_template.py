@@ -1,6 +1,7 @@
 """Chat templates, against transformers' apply_chat_template."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from checkpoints import edit_json
@@ -52,6 +53,21 @@ def assert_as_in_transformers(template, folder):
 @pytest.mark.parametrize("body", BODIES)
 def test_a_template_renders_as_in_transformers(folder, body):
     assert_as_in_transformers(template_of(folder, TURNS.replace("BODY", body)), folder)
+
+
+@pytest.mark.parametrize("content", [{}, {"content": None}, {"content": ""}])
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_tool_call_needs_no_content(folder, content, is_last):
+    body = "{{ m.content is defined }}{{ m.content }}{{ (m.tool_calls or []) | tojson }}"
+    template = template_of(folder, TURNS.replace("BODY", body))
+    call = {"type": "function", "function": {"name": "add", "arguments": {"a": 1, "b": None}}}
+    chat = [CHAT[0], {"role": "assistant", "tool_calls": [call], **content}]
+    if not is_last:
+        chat.append({"role": "tool", "content": "1"})
+    oracle = transformers.AutoTokenizer.from_pretrained(folder)
+    apply = partial(oracle.apply_chat_template, chat, tools=TOOLS, add_generation_prompt=True)
+    assert template.render(chat, {"tools": TOOLS}) == apply(tokenize=False)
+    assert template.encode(chat, {"tools": TOOLS}) == tuple(apply()["input_ids"])
 
 
 @pytest.mark.parametrize("in_files", [False, True])
