@@ -11,7 +11,7 @@ from minidecode.cli.options import Command
 
 def file_option(*names: str, **attributes: Any) -> Callable[[Command], Command]:
     """An option for one path. Repeating it is an error, where click would keep only the last."""
-    attributes = {"type": Path, "metavar": "FILE"} | attributes
+    attributes = {"type": Path, "metavar": "FILE", **attributes}
     return click.option(*names, multiple=True, callback=_at_most_one, **attributes)
 
 
