@@ -54,7 +54,8 @@ def test_a_healed_prompt_is_judged_as_it_was_generated(run, from_hub):
 def test_a_users_code_and_an_order_may_be_claimed(run, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def sharp(logits):\n    return 5 * logits\n"
-        "def likes_7(scores, prompt, output):\n    scores[7] += 2\n    return scores\n"
+        "def likes_7(scores, prompt, output):\n    scores[7] += 2\n    return scores\n",
+        "utf-8",
     )
     claim = ["--filter", f"{tmp_path}/mine.py:sharp", "--adjust", f"{tmp_path}/mine.py:likes_7"]
     printed = run("generate", "a", "b", "c", "--json", "--seed", "0", *claim).stdout
@@ -115,8 +116,8 @@ def test_bad_input_exits_with_2_and_names_the_line(run, line, cause):
 
 
 def test_no_error_looks_like_a_failed_audit(run, generated, tmp_path):
-    (tmp_path / "late.py").write_text("def f(logits):\n    return 1 / 0\n")
-    (tmp_path / "early.py").write_text("1 / 0\n")
+    (tmp_path / "late.py").write_text("def f(logits):\n    return 1 / 0\n", "utf-8")
+    (tmp_path / "early.py").write_text("1 / 0\n", "utf-8")
     for arguments in (
         [str(tmp_path / "missing.jsonl")],
         ["-", "--model", str(tmp_path)],

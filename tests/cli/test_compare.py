@@ -34,8 +34,8 @@ def broken(logits):
 def run(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("prompts.txt").write_text("ab\ncd\nef\n")
-    Path("mine.py").write_text(OWN)
+    Path("prompts.txt").write_text("ab\ncd\nef\n", "utf-8")
+    Path("mine.py").write_text(OWN, "utf-8")
 
     def run(*arguments):
         shared = ["--model", tiny.name, "--max-new-tokens", "6", "--seed", "0"]
@@ -122,7 +122,7 @@ def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
 
 def test_references_add_bleu_and_chrf(run):
     pytest.importorskip("sacrebleu")
-    Path("good.txt").write_text("a b c d\n" * 3)
+    Path("good.txt").write_text("a b c d\n" * 3, "utf-8")
     method = "--method=choices=a b c d,max_new_tokens=9"
     [line] = objects(run("--prompts=prompts.txt", "--references=good.txt", method, "--json"))
     assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
@@ -218,9 +218,9 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
 )
 def test_a_mistake_is_named_before_the_model_is_loaded(run, monkeypatch, arguments, message):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
-    Path("empty.txt").write_text(" \n")
+    Path("empty.txt").write_text(" \n", "utf-8")
     Path("latin.txt").write_text("café\n", "cp1252")
-    Path("mine.txt").write_text("x\ny\nz")
+    Path("mine.txt").write_text("x\ny\nz", "utf-8")
     Path("config.json").touch()
     Path("linked.txt").hardlink_to("prompts.txt")
     result = run("--model", "./nowhere", *arguments)

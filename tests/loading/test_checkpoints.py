@@ -56,7 +56,9 @@ def test_a_damaged_file_is_named(folder, name, damage):
 
 
 def test_a_git_lfs_pointer_and_a_pickle(folder):
-    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    (folder / "model.safetensors").write_text(
+        "version https://git-lfs.github.com/spec/v1\n", "utf-8"
+    )
     with pytest.raises(ValueError, match="git lfs pull"):
         minidecode.load(folder)
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")

@@ -51,6 +51,7 @@ class MockHub(HTTPServer):
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}", "NO_PROXY": "127.0.0.1"}
         env |= {"HF_HOME": str(self.home), "HF_HUB_DISABLE_UPDATE_CHECK": "1"} | more
+        env["PYTHONIOENCODING"] = "utf-8"
         self.requests.clear()
         command = [sys.executable, "-m", *command]
         done = subprocess.run(command, env=env, capture_output=True, encoding="utf-8")
@@ -60,7 +61,7 @@ class MockHub(HTTPServer):
         """Leave the cache as another tool would, with the files that the hub has now."""
         shutil.copytree(self.folder, self.cached / "snapshots" / OLD)
         (self.cached / "refs").mkdir()
-        (self.cached / "refs/main").write_text(OLD)
+        (self.cached / "refs/main").write_text(OLD, "utf-8")
 
 
 @pytest.fixture
@@ -72,12 +73,12 @@ def hub(folder, tmp_path):
 
 
 def test_the_hub_is_asked_once_and_only_for_what_is_needed(hub, folder):
-    (folder / "pytorch_model.bin").write_text("never fetched")
+    (folder / "pytorch_model.bin").write_text("never fetched", "utf-8")
     offline, _ = hub.run(HF_HUB_OFFLINE="1")
     assert offline.returncode == 1 and "shakespeare" in offline.stderr
     first, asked = hub.run()
     assert first.returncode == 0 and "model.safetensors" in asked and ".bin" not in asked
-    assert (hub.cached / "refs/main").read_text() == OLD  # so other tools find it offline
+    assert (hub.cached / "refs/main").read_text("utf-8") == OLD  # so other tools find it offline
     second, asked = hub.run(PYTHONPROFILEIMPORTTIME="1")
     assert (second.stdout, asked) == (first.stdout, "")
     assert "huggingface_hub.file_download" not in second.stderr  # which is slow to import
@@ -105,7 +106,9 @@ def test_another_tools_cache_without_generation_config(hub, folder):
     edit_json(folder / "tokenizer_config.json", chat_template=template, eos_token="<s>")
     hub.fill_cache()
     edit_json(folder / "generation_config.json", eos_token_id=[1, 2])
-    (folder.parent / "eos.py").write_text("import minidecode as m; print(m.load('some/model').eos)")
+    (folder.parent / "eos.py").write_text(
+        "import minidecode as m; print(m.load('some/model').eos)", "utf-8"
+    )
     path = {"PYTHONPATH": os.pathsep.join([str(folder.parent), *sys.path])}
 
     assert hub.run(["eos"], HF_HUB_OFFLINE="1", **path)[0].stdout == "(0, 1)\n"

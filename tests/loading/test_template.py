@@ -74,9 +74,11 @@ def test_a_tool_call_needs_no_content(folder, content, is_last):
 def test_tools_choose_the_template_named_tool_use(folder, in_files):
     sources = {"default": "{{ messages[-1].content }}", "tool_use": "T {{ messages[-1].content }}"}
     if in_files:
-        (folder / "chat_template.jinja").write_text(sources["default"])
+        (folder / "chat_template.jinja").write_text(sources["default"], "utf-8")
         (folder / "additional_chat_templates").mkdir()
-        (folder / "additional_chat_templates/tool_use.jinja").write_text(sources["tool_use"])
+        (folder / "additional_chat_templates/tool_use.jinja").write_text(
+            sources["tool_use"], "utf-8"
+        )
     listed = [{"name": name, "template": source} for name, source in sources.items()]
     template = template_of(folder, "outdated" if in_files else listed)
     assert template.render(CHAT, {"tools": []}) == "T It is "

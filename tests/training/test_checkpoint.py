@@ -1,7 +1,6 @@
 """The tokenizer and the checkpoint folder."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,13 +81,12 @@ def test_a_checkpoint_comes_back_in_float32(folder):
 def test_an_interrupted_save_leaves_the_last_checkpoint(folder, tokenizer, monkeypatch):
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    def write_a_little(path, content):
-        path.write_text("cut")
+    def interrupt(source, target):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "write_bytes", write_a_little)
+    monkeypatch.setattr("os.replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        save_checkpoint(folder, CONFIG, WEIGHTS, tokenizer)
+        save_checkpoint(folder, CONFIG, {name: 2 * w for name, w in WEIGHTS.items()}, tokenizer)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
@@ -109,7 +107,7 @@ def test_an_interrupted_save_leaves_the_last_checkpoint(folder, tokenizer, monke
 )
 def test_a_wrong_config_is_refused(folder, change, message):
     path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | change), "utf-8")
     with pytest.raises(ValueError, match=message):
         load_rnn(folder, np.asarray)
 

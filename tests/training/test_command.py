@@ -21,7 +21,7 @@ QUICK = ["--width", "8", "--epochs", "1"]
 @pytest.fixture
 def pairs(tmp_path):
     path = tmp_path / "pairs.tsv"
-    path.write_text("".join(f"{word}\t{word[::-1].upper()}\n" for word in WORDS[1::2]))
+    path.write_text("".join(f"{word}\t{word[::-1].upper()}\n" for word in WORDS[1::2]), "utf-8")
     return path
 
 
@@ -73,7 +73,9 @@ def test_the_model_does_not_replace_the_pairs(tmp_path):
 
 
 def test_a_transformers_leftover_files_do_not_change_the_model(pairs, tmp_path):
-    (tmp_path / "generation_config.json").write_text('{"bos_token_id": 9, "eos_token_id": 70}')
+    (tmp_path / "generation_config.json").write_text(
+        '{"bos_token_id": 9, "eos_token_id": 70}', "utf-8"
+    )
     assert train(pairs, tmp_path, "--overwrite", *QUICK).exit_code == 0
     model = minidecode.load(tmp_path)
     assert model.eos == (EOM,)
@@ -105,7 +107,7 @@ def test_an_interrupted_run_leaves_a_model(pairs, tmp_path, monkeypatch):
     ids=["few", "long", "nan", "two folders"],
 )
 def test_a_refusal_writes_nothing(pairs, tmp_path, text, options, message):
-    pairs.write_text(text)
+    pairs.write_text(text, "utf-8")
     result = train(pairs, tmp_path / "model", *options)
     assert result.exit_code != 0
     assert message in result.stderr

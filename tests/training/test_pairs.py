@@ -108,7 +108,7 @@ def test_a_lone_carriage_return_does_not_shift_aligned_lines(tmp_path):
 
 def test_aligned_files(tmp_path):
     targets = tmp_path / "targets.txt"
-    targets.write_text("1\n\n2\n\n")
+    targets.write_text("1\n\n2\n\n", "utf-8")
     assert read(tmp_path, "a.txt", "a\r\n\r\nb\u2028c", targets=targets) == [
         ("a", "1"),
         ("b\u2028c", "2"),
