@@ -167,6 +167,8 @@ def read_prompts(file: Path, references: Sequence[Path]) -> tuple[list[str], Ref
     columns = []
     for path in references:
         answers = lines_of(path)
+        if not any(answers):
+            raise ValueError(f"{path} has no references")
         unmatched = [index for index, text in enumerate(answers) if text and index not in prompts]
         unmatched += [index for index in prompts if index >= len(answers)]
         if unmatched:

@@ -195,6 +195,7 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--prompts=prompts.txt"], "either a PROMPT or"),
         (["a", "--references=prompts.txt"], "goes with --prompts"),
         (["--prompts=empty.txt"], "has no prompts"),
+        (["--prompts=prompts.txt", "--references=empty.txt"], "has no references"),
         (["--prompts=latin.txt"], "not UTF-8"),
         (["--prompts=prompts.txt", "--csv=./prompts.txt"], "is also an input"),
         (["--prompts=prompts.txt", "--csv=linked.txt"], "is also an input"),
