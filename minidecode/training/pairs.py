@@ -139,8 +139,8 @@ def table_pairs(lines: list[str], columns: Columns, separator: str) -> Iterator[
             continue
         if not numbered(columns) and find_columns(where, cells, columns):
             raise ValueError(
-                f"{where} looks like a header, but the table has another or none. Remove that row "
-                "and give all rows one order of columns. If it is a pair, use --columns 1 2"
+                f"{where} looks like a header, but the columns must be the same in every row. If "
+                "it is a pair, remove any real header and use --columns 1 2"
             )
         if not max(indices) < len(cells) <= width:
             problem = f"{where} should have {width} cells split by {separator!r}, not {len(cells)}"
