@@ -10,13 +10,15 @@ from typing import Any
 
 import click
 
-from minidecode.cli.options import model_options, read_text, setting_options, token_progress
+from minidecode.cli.files import check_outputs, file_option
+from minidecode.cli.options import model_options, setting_options, token_progress
 from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
+from minidecode.reading import json_records, read_text
 from minidecode.saving import writable, write_figure
 from minidecode.testing.audit.claims import CLAIMABLE
 from minidecode.testing.audit.evidence import ROUNDING
-from minidecode.testing.audit.outputs import Output, parse_output
+from minidecode.testing.audit.outputs import parse_output
 from minidecode.testing.audit.reports import AuditReport
 from minidecode.testing.audit.run import audit_outputs
 
@@ -57,7 +59,7 @@ class AuditCommand(click.Command):
 @click.argument("file", type=Path)
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--figure", type=Path, metavar="FILE", help="Draw the evidence: .png, .svg or .pdf.")
+@file_option("--figure", help="Draw the evidence: .png, .svg or .pdf.")
 @click.option("--alpha", default=1e-9, show_default=True, help="The most chance of a false alarm.")
 @click.option(
     "--rounding",
@@ -90,16 +92,13 @@ def audit(
     minidecode audit outputs.jsonl --top-k 5
     minidecode audit outputs.jsonl --temperature 0.8 --figure evidence.png
     """
-    outputs = list(read_outputs(read_text(file)))
+    outputs = [parse_output(record, where) for where, record in json_records(read_text(file))]
     if figure:
         from minidecode.show import figures
 
-        if (
-            figure.suffix.lower() not in (".png", ".svg", ".pdf")
-            or figure.resolve() == file.resolve()
-        ):
-            raise click.UsageError("--figure must name a .png, .svg or .pdf file other than FILE.")
-        writable(figure)
+        if figure.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise click.UsageError("--figure must name a .png, .svg or .pdf file.")
+        check_outputs([writable(figure)], [file])
     names = re.findall(r"\w+", order.lower().replace("-", "_"))
     model, other = load(name, device, fast), load(suspect, device, fast) if suspect else None
     with token_progress() as show:
@@ -110,27 +109,6 @@ def audit(
     if figure:
         write_figure(figure, figures.evidence(report))
     return report.passed
-
-
-def read_outputs(text: str) -> Iterator[Output]:
-    """JSON values, one after another. A value may span lines, or be a list of outputs."""
-    decoder, visible = json.JSONDecoder(), re.compile(r"[^\s\ufeff]")
-    line, start, end = 1, 0, 0
-    while found := visible.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", error)
-            raise ValueError(
-                f"line {line} is not JSON ({problem}). Each line must be like "
-                '{"prompt": "Once upon a", "tokens": [655, 28]}, with the ids that the engine drew'
-            ) from None
-        if isinstance(value, list):
-            for number, item in enumerate(value, 1):
-                yield parse_output(item, f"line {line}, item {number}")
-        else:
-            yield parse_output(value, f"line {line}")
 
 
 def _as_json(report: AuditReport) -> dict[str, Any]:

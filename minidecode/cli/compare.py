@@ -1,33 +1,35 @@
 """minidecode compare"""
 
 import json
+import os
 import shutil
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import click
 
 from minidecode import saving
+from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.methods import read_methods
-from minidecode.cli.options import given_texts, model_options, read_text, setting_options
+from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
-from minidecode.comparing.measures import repetition
+from minidecode.comparing.measures import BLEU_TOKENIZER, References
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
-from minidecode.generation.progress import progress_bar
-from minidecode.generation.settings import parse
-from minidecode.model import DEFAULT_MODEL, Model, load
+from minidecode.model import DEFAULT_MODEL, load
+from minidecode.reading import read_text
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+TEXTS_HEADING = "method           logprob  repeats  output"
 
 
 @click.command()
 @click.argument("prompts", nargs=-1, metavar="PROMPT...")
-@click.option("--prompts", "file", type=Path, metavar="FILE", help="Read prompts, one a line.")
+@file_option("--prompts", "file", help="Read prompts, one a line.")
 @click.option(
     "--method",
     "methods",
@@ -40,20 +42,28 @@ PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 @click.option(
     "--references",
     type=Path,
+    multiple=True,
     metavar="FILE",
-    help="A good output for each line of --prompts. Adds BLEU and chrF.",
+    help="A good output for each line of --prompts. Adds BLEU and chrF. May be repeated.",
+)
+@click.option(
+    "--bleu-tokenizer",
+    default=BLEU_TOKENIZER,
+    show_default=True,
+    help="How sacrebleu splits words for BLEU: zh for Chinese, char for any text with no spaces.",
 )
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each method.")
-@click.option("--csv", type=Path, metavar="FILE", help="Save every output.")
-@click.option("--plot", type=Path, metavar="FILE", help="Draw likelihood against diversity.")
+@file_option("--csv", help="Save every output.")
+@file_option("--plot", help="Draw likelihood against diversity.")
 @setting_options("max_new_tokens", "min_new_tokens", "stop", "seed")
 def compare(
     prompts: tuple[str, ...],
     file: Path | None,
     methods: Methods,
     samples: int | None,
-    references: Path | None,
+    references: tuple[Path, ...],
+    bleu_tokenizer: str,
     name: str,
     device: str,
     fast: bool,
@@ -71,55 +81,54 @@ def compare(
     minidecode compare "The weather today is" --seed 0
     minidecode compare --prompts prompts.txt --method top_p=0.9 --method num_beams=4
     """
-    parse(settings)  # report a mistake before any download
-    if len(prompts) == 1 and samples is None and not (file or methods or references or csv or plot):
-        [prompt] = given_texts(*prompts)
-        side_by_side(load(name, device, fast), prompt, settings, as_json)
-        return
-
     if bool(prompts) == bool(file):
         raise click.UsageError("Give either a PROMPT or --prompts FILE.")
     if references and not file:
         raise click.UsageError("--references goes with --prompts FILE.")
-    check_files([file, references], csv, plot)
+    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
+    outputs = [saving.writable(path) for path in (csv, plot) if path]
+    check_outputs(outputs, [file, *references, *model_files(name)])
+    only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
+    methods = methods or USUAL_METHODS
+    samples = 1 if samples is None else samples
     texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
     try:  # an extra may be missing
-        runs = 1 if samples is None else samples
-        experiment = Experiment(list(texts), methods or USUAL_METHODS, settings, runs, answers)
+        experiment = Experiment(list(texts), methods, settings, samples, answers, bleu_tokenizer)
         if plot:
             from minidecode.show import figures
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from error
 
-    comparison = run_and_print(experiment, load(name, device, fast), as_json)
-    if csv:
-        comparison.save_csv(csv)
+    for comparison in experiment.run(load(name, device, fast)):
+        if csv:  # after each method, so that a later failure or a closed pipe loses nothing
+            comparison.save_csv(csv)
+        *earlier, result = comparison.results.values()
+        if not earlier and not as_json:
+            print(TEXTS_HEADING if only_texts else heading(result, methods))
+        if only_texts:
+            print(text_json(result) if as_json else text_row(result), flush=True)
+        else:
+            print(measures_json(result) if as_json else row(result, methods), flush=True)
     if plot:
         saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
+    if not only_texts and not as_json:
+        print_under_table(comparison)
 
 
-def side_by_side(model: Model, prompt: str, settings: dict[str, Any], as_json: bool) -> None:
-    """The text of each of the usual methods, for one prompt."""
-    step = model.step()  # shared, so that the prompt is computed once
-    runs = {
-        method: model.start(prompt, step=step, **{**settings, **own})
-        for method, own in USUAL_METHODS.items()
-    }
-    columns = f"{'method':16}{'logprob':>8}{'repeats':>9}  "
-    if not as_json:
-        print(columns + "output")
-    for method, run in runs.items():
-        with progress_bar(run):
-            [result] = run.completions()
-        repeats = repetition(result.tokens)
-        if as_json:
-            fields = {"method": method, "repetition": repeats} | asdict(result)
-            if not result.healed:
-                del fields["healed"]
-            line = json.dumps(fields)
-        else:
-            line = beside(f"{method:16}{result.logprob:8.1f}{repeats:9.0%}  ", result.text)
-        print(line, flush=True)
+def text_row(result: Result) -> str:
+    [[output]] = result.outputs
+    repeats = result.measures["repetition"].value
+    return beside(f"{result.method:16}{output.logprob:8.1f}{repeats:9.0%}  ", output.text)
+
+
+def text_json(result: Result) -> str:
+    [[output]] = result.outputs
+    fields = {"method": result.method, "repetition": result.measures["repetition"].value}
+    fields |= asdict(output)
+    if not output.healed:
+        del fields["healed"]
+    return json.dumps(fields)
 
 
 def beside(label: str, text: str) -> str:
@@ -128,62 +137,50 @@ def beside(label: str, text: str) -> str:
     return label + ("\n" + " " * len(label)).join(textwrap.wrap(repr(text)[1:-1], width))
 
 
-def run_and_print(experiment: Experiment, model: Model, as_json: bool) -> Comparison:
-    """Each method's line is printed as it ends, so a later failure does not lose it."""
-    results: list[Result] = []
-    for result in experiment.results(model):
-        if not results and not as_json:
-            print(heading(result, experiment.methods))
-        print(json_line(result) if as_json else row(result, experiment.methods), flush=True)
-        results.append(result)
-    comparison = experiment.comparison(model, results)
-    if not as_json:
-        print("", *comparison.notes(), sep="\n")
-    if not as_json and len(comparison.prompts) == 1:
-        for result in results:
+def print_under_table(comparison: Comparison) -> None:
+    """The table's notes and, if there is only one prompt, each method's texts."""
+    print("", *comparison.notes(), sep="\n")
+    if len(comparison.prompts) == 1:
+        for result in comparison.results.values():
             print(f"\n{printable(result.method)}")
-            print(*(beside("  ", output.text) for output in result.outputs[0]), sep="\n")
-    return comparison
+            for output in result.outputs[0]:
+                print(beside("  ", output.text))
 
 
-def json_line(result: Result) -> str:
+def measures_json(result: Result) -> str:
     values = {name: estimate.value for name, estimate in result.measures.items()}
     margins = {name: estimate.margin for name, estimate in result.measures.items()}
     sizes = {"seconds": result.seconds, "prompts": len(result.outputs), "outputs": result.count}
     return json.dumps({"method": result.method, **values, "margins": margins, **sizes})
 
 
-def check_files(inputs: list[Path | None], csv: Path | None, plot: Path | None) -> None:
-    """Refuse now what could not be saved at the end, or would overwrite an input."""
-    if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
-        raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
-    paths = [path.resolve() for path in inputs if path]
-    paths += [saving.writable(path) for path in (csv, plot) if path]
-    if len(set(paths)) < len(paths):
-        raise click.UsageError("--prompts, --references, --csv and --plot must be different files.")
+def model_files(name: str) -> list[Path]:
+    """The files that loading may read, if the model is a folder."""
+    paths = Path(os.path.expanduser(name)).glob("*")
+    return [path for path in paths if path.suffix in (".json", ".safetensors", ".jinja")]
 
 
-def read_prompts(file: Path, references: Path | None) -> tuple[list[str], list[str] | None]:
-    """A prompt and its reference have the same line number, so that neither can slip."""
-    prompts = lines_of(file)
-    if not any(prompts):
+def read_prompts(file: Path, references: Sequence[Path]) -> tuple[list[str], References | None]:
+    """The prompts, and the references of each: one from each file, with the same line number."""
+    prompts = {index: line for index, line in enumerate(lines_of(file)) if line}
+    if not prompts:
         raise ValueError(f"{file} has no prompts")
-    if not references:
-        return list(filter(None, prompts)), None
-    answers = lines_of(references)
-    for number, (prompt, answer) in enumerate(zip_longest(prompts, answers), 1):
-        if bool(prompt) != bool(answer):
-            full, empty = (file, references) if prompt else (references, file)
+    columns = []
+    for path in references:
+        answers = lines_of(path)
+        if not any(answers):
+            raise ValueError(f"{path} has no references")
+        unmatched = [index for index, text in enumerate(answers) if text and index not in prompts]
+        unmatched += [index for index in prompts if index >= len(answers)]
+        if unmatched:
             raise ValueError(
-                f"line {number} has text in {full}, but none in {empty}. Each reference must be on "
-                "the same line as its prompt: look for a title, or a missing or extra line"
+                f"line {min(unmatched) + 1} has text in only one of {file} and {path}. A reference "
+                "must be on its prompt's line: look for a title, or a missing or extra line"
             )
-    return list(filter(None, prompts)), list(filter(None, answers))
+        columns.append([answers[index] for index in prompts])
+    return list(prompts.values()), list(zip(*columns)) or None
 
 
 def lines_of(path: Path) -> list[str]:
-    """The lines, less what an editor hides: final spaces, byte-order marks, how é is stored."""
-    text = unicodedata.normalize("NFC", read_text(path))
-    if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: save it as UTF-8")
-    return [line.removeprefix("\ufeff").rstrip() for line in text.split("\n")]
+    """The lines, less what an editor hides: final spaces, and how an accent is stored."""
+    return [line.rstrip() for line in unicodedata.normalize("NFC", read_text(path)).split("\n")]

@@ -19,9 +19,9 @@ from minidecode.generation.kinds import (
     OneOf,
     Texts,
 )
+from minidecode.reading import read_text
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-MAX_INPUT = 20_000_000  # characters
 
 
 def model_options(default: str) -> Callable[[Command], Command]:
@@ -99,15 +99,6 @@ def opened(path: Path) -> Iterator[IO[str]]:
             yield file
     except UnicodeDecodeError as error:
         raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
-
-
-def read_text(path: Path) -> str:
-    """The whole text, less the newline that ends it."""
-    with opened(path) as file:
-        text = file.read(MAX_INPUT + 1)
-    if len(text) > MAX_INPUT:
-        raise ValueError(f"the input is too long: the limit is {MAX_INPUT:,} characters")
-    return text.removesuffix("\n")
 
 
 def given_texts(*arguments: str) -> list[str]:

@@ -9,8 +9,7 @@ download, and the cache is read here. In the folder of one model:
 """
 
 import errno
-import json
-import shlex
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,26 +18,25 @@ BUNDLED = ("shakespeare", "dialogue", "dialogue-latent")
 
 
 class Hub:
-    """One repository. The hub is asked only about a file that the cache knows nothing of."""
+    """One repository. A request is made only for a file that the cache has no record of."""
 
     def __init__(self, name: str) -> None:
         from huggingface_hub import constants
 
         self.name = name
         self.root = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
-        self.failure: Exception | None = None  # why the hub could not be asked
-        self.pinned = self._revision_in_note()
-        self.revision = self.pinned or self._cached_revision()
+        self.failure: Exception | None = None  # why the request for the list of files failed
+        self.revision = self._cached_revision()
         # Not `cached_property`: in Python 3.11, other threads' loads would wait for this request.
-        self._listing = cache(self._ask_for_listing)
+        self._listing = cache(self._fetch_listing)
 
     def find(self, file: str) -> Path | None:
         if self.revision:
             if (path := self.root / "snapshots" / self.revision / file).is_file():
                 return path
-            if self.pinned or (self.root / ".no_exist" / self.revision / file).is_file():
+            if (self.root / ".no_exist" / self.revision / file).is_file():
                 return None
-        if (listing := self._listing()) is None:  # offline, perhaps: make do with what is cached
+        if (listing := self._listing()) is None:  # offline, so only the cached files count
             return None
         revision, files = listing
         if file in files:
@@ -67,8 +65,8 @@ class Hub:
             f"These models need no network: {', '.join(BUNDLED)}"
         )
 
-    def _ask_for_listing(self) -> tuple[str, set[str]] | None:
-        """The revision and the names of its files, or None if the hub cannot be asked."""
+    def _fetch_listing(self) -> tuple[str, set[str]] | None:
+        """The revision and the names of its files, or None if the request fails."""
         from huggingface_hub import model_info
 
         try:
@@ -91,24 +89,16 @@ class Hub:
 
     def _cached_revision(self) -> str | None:
         with suppress(OSError):
-            return (self.root / "refs" / "main").read_text().strip() or None
-        return None
-
-    def _revision_in_note(self) -> str | None:
-        """minidecode 0.1 wrote no markers, but a note of the revision and the files it needed."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            note = json.loads((self.root / "minidecode.json").read_text())
-            snapshot = self.root / "snapshots" / note["revision"]
-            if all((snapshot / file).is_file() for file in note["files"]):
-                return str(note["revision"])
+            return (self.root / "refs" / "main").read_text("utf-8").strip() or None
         return None
 
 
 def repair_advice(path: Path) -> str:
     """What to add to the message about a damaged file, if it lies in the hub's cache."""
-    match path.parts[-4:]:
-        case (folder, "snapshots", revision, file) if folder.startswith("models--"):
-            name = folder.removeprefix("models--").replace("--", "/")
-            command = ["hf", "download", name, file, "--revision", revision, "--force-download"]
-            return f". To fetch it again, run `{shlex.join(command)}`"
-    return ""
+    # Only plain names match, so the command means the same to bash, cmd.exe and PowerShell.
+    cached = re.search(r"/models--([\w.-]+)/snapshots/(\w+)/([\w. -]+)\Z", path.as_posix())
+    if not cached:
+        return ""
+    name, revision, file = cached[1].replace("--", "/"), cached[2], cached[3]
+    command = f'hf download {name} "{file}" --revision {revision} --force-download'
+    return f". To fetch it again, run `{command}`"

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from safetensors.numpy import save
@@ -16,45 +15,40 @@ from tqdm import tqdm
 from minidecode.loading.rnn import HEADER
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.layers import Parameters
-from minidecode.training.loop import Progress, Validation
+from minidecode.saving import write
+from minidecode.training.loop import TrainingStep, Validation
+
+MODEL_FILES = ("model.safetensors", "tokenizer.json", "config.json")
 
 
 def save_checkpoint(
     folder: Path, config: RNNConfig, weights: Parameters, tokenizer: Tokenizer
 ) -> None:
-    """Write the files aside, then rename them: an interrupted save leaves the last one whole."""
-    halves = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
-    files = {
-        "model.safetensors": save(halves),
-        "tokenizer.json": (tokenizer.to_str() + "\n").encode(),
-        "config.json": (json.dumps(HEADER | asdict(config), indent=2) + "\n").encode(),
-    }
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".saving-") as aside:
-        for name, content in files.items():
-            Path(aside, name).write_bytes(content)
-        for name in files:
-            Path(aside, name).replace(folder / name)
+    float16 = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
+    write(folder / "model.safetensors", save(float16))
+    write(folder / "tokenizer.json", tokenizer.to_str() + "\n")
+    write(folder / "config.json", json.dumps(HEADER | asdict(config), indent=2) + "\n")
 
 
 def keep_best(
-    run: Iterator[Progress], folder: Path, config: RNNConfig, tokenizer: Tokenizer
+    run: Iterator[TrainingStep], folder: Path, config: RNNConfig, tokenizer: Tokenizer
 ) -> Validation:
-    """Follow a run on standard error, and save whenever the validation loss is the lowest yet."""
+    """Print progress on standard error, and save whenever the validation loss is the lowest yet."""
     best, recent = Validation(math.inf, 0.0), []
     with tqdm(unit="step", leave=False, disable=None) as bar:
-        for progress in run:
-            bar.total = progress.steps
+        for record in run:
+            bar.total = record.steps
             bar.update()
-            recent.append(progress.loss)
-            if (now := progress.validation) is None:
+            recent.append(record.loss)
+            if (now := record.validation) is None:
                 continue
-            line = f"step {progress.step}/{progress.steps}: training loss {np.mean(recent):.3f}"
+            line = f"step {record.step}/{record.steps}: training loss {np.mean(recent):.3f}"
             line += f", validation loss {now.loss:.3f}"
             if config.latent_size:
                 line += f", KL {now.kl:.2f} a reply"
             if now.loss < best.loss:
-                save_checkpoint(folder, config, progress.weights, tokenizer)
+                save_checkpoint(folder, config, record.weights, tokenizer)
                 best, line = now, line + ", saved"
             bar.write(line, file=sys.stderr)
             recent = []

@@ -20,7 +20,7 @@ from minidecode.training.tokenizer import (
     spread_sample,
 )
 
-FEWEST_SOURCES = 10
+MIN_SOURCES = 10
 DEFAULT_TOKENS = 2_500_000  # what a run reads unless told how many epochs: a few minutes' work
 TOKENIZER_CHARACTERS = 4_000_000  # learning from more gains little, and takes gigabytes
 LATENT_SIZE = 16
@@ -69,11 +69,11 @@ def train_on_pairs(
 def encode_pairs(pairs: Sequence[TextPair], tokenizer: Tokenizer, context: int) -> list[Pair]:
     encoded = []
     for start in range(0, len(pairs), 1000):  # a few at a time, so that a long one is found early
-        lines, *sides = zip(*pairs[start : start + 1000], strict=True)
+        places, *sides = zip(*pairs[start : start + 1000], strict=True)
         sources, targets = (encode_all(tokenizer, side) for side in sides)
-        for line, source, target in zip(lines, sources, targets, strict=True):
+        for where, source, target in zip(places, sources, targets, strict=True):
             if (length := len(source) + len(target) + 2) > context:
-                raise ValueError(f"line {line} has {length} tokens; the limit is {context}")
+                raise ValueError(f"{where} has {length} tokens; the limit is {context}")
             encoded.append((source, target))
     return encoded
 
@@ -81,8 +81,8 @@ def encode_pairs(pairs: Sequence[TextPair], tokenizer: Tokenizer, context: int) 
 def hold_out(pairs: Sequence[Pair], seed: int) -> tuple[list[Pair], list[Pair]]:
     """Set a twentieth of the sources aside, 500 at most. A repeated source stays on one side."""
     sources = sorted({source for source, _ in pairs})
-    if len(sources) < FEWEST_SOURCES:
-        raise ValueError(f"training needs {FEWEST_SOURCES} different sources, not {len(sources)}")
+    if len(sources) < MIN_SOURCES:
+        raise ValueError(f"training needs {MIN_SOURCES} different sources, not {len(sources)}")
     count = min(math.ceil(len(sources) / 20), 500)
     aside = {sources[i] for i in np.random.default_rng(seed).permutation(len(sources))[:count]}
     return [p for p in pairs if p[0] not in aside], [p for p in pairs if p[0] in aside]

@@ -38,6 +38,7 @@ def test_a_failure_exits_with_1_and_json_has_settings_for_generate(run, generate
     assert 0 < printed["tokens"] < printed["tokens_read"]
 
 
+@pytest.mark.slow
 def test_a_healed_prompt_is_judged_as_it_was_generated(run, from_hub):
     name, flags = from_hub().name, ["--top-k", "2", "--max-new-tokens", "2", "--seed", "0"]
     prompts = ["The capital of France is ", "The link is http:", "Once upon a ti"]
@@ -53,7 +54,8 @@ def test_a_healed_prompt_is_judged_as_it_was_generated(run, from_hub):
 def test_a_users_code_and_an_order_may_be_claimed(run, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def sharp(logits):\n    return 5 * logits\n"
-        "def likes_7(scores, prompt, output):\n    scores[7] += 2\n    return scores\n"
+        "def likes_7(scores, prompt, output):\n    scores[7] += 2\n    return scores\n",
+        "utf-8",
     )
     claim = ["--filter", f"{tmp_path}/mine.py:sharp", "--adjust", f"{tmp_path}/mine.py:likes_7"]
     printed = run("generate", "a", "b", "c", "--json", "--seed", "0", *claim).stdout
@@ -80,12 +82,19 @@ def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path
     assert run("audit", str(tmp_path / "saved"), "--top-k", "3").stdout == clean.stdout
 
 
+def test_a_file_that_powershell_wrote_gives_the_same_result(run, generated, tmp_path):
+    (tmp_path / "saved").write_text(generated, "utf-16", newline="\r\n")
+    result = run("audit", str(tmp_path / "saved"), "--top-k", "3")
+    assert result.exit_code == 0
+    assert result.stdout == run("audit", "-", "--top-k", "3", stdin=generated).stdout
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("Once upon a time", "line 3 is not JSON"),
-        ('{"prompt": "a", "tokens": [1,', "line 3 is not JSON"),
-        ("[" * 100_000, "line 3 is not JSON"),
+        ("Once upon a time", "line 3 does not start a whole JSON value"),
+        ('{"prompt": "a", "tokens": [1,', "line 3 does not start a whole JSON value"),
+        ("[" * 100_000, "line 3 does not start a whole JSON value"),
         ('{"prompt": "a", "text": "b"}', "line 3: no `tokens` among 'prompt', 'text'"),
         ('{"prompt": "a", "tokens": ["b"]}', '"return_tokens": true'),
         ('{"prompt": "a", "tokens": [true]}', "line 3: found"),
@@ -95,7 +104,8 @@ def test_a_file_saved_another_way_gives_the_same_result(run, generated, tmp_path
         ('{"prompt": [1], "tokens": [1], "healed": " "}', "line 3: `healed` must be text"),
         ('{"prompt": "a", "tokens": [1], "healed": "\\u001b"}', "line 3: `healed` is '\\x1b'"),
         (json.dumps({"prompt": "a", "tokens": [5] * 9999}), "line 3: it needs"),
-        ("[1, 2]", "line 3, item 1 must have the fields"),
+        ("[1, 2]", "line 3 must have the fields"),
+        ('[{"prompt": "a", "tokens": [1]}, 2]', "line 3, item 2 must have the fields"),
     ],
     ids=lambda value: value[:30],
 )
@@ -106,8 +116,8 @@ def test_bad_input_exits_with_2_and_names_the_line(run, line, cause):
 
 
 def test_no_error_looks_like_a_failed_audit(run, generated, tmp_path):
-    (tmp_path / "late.py").write_text("def f(logits):\n    return 1 / 0\n")
-    (tmp_path / "early.py").write_text("1 / 0\n")
+    (tmp_path / "late.py").write_text("def f(logits):\n    return 1 / 0\n", "utf-8")
+    (tmp_path / "early.py").write_text("1 / 0\n", "utf-8")
     for arguments in (
         [str(tmp_path / "missing.jsonl")],
         ["-", "--model", str(tmp_path)],
@@ -115,12 +125,22 @@ def test_no_error_looks_like_a_failed_audit(run, generated, tmp_path):
         ["-", "--alpha", "nan"],
         ["-", "--figure", str(tmp_path / "evidence.txt")],
         ["-", "--figure", str(tmp_path / "missing" / "evidence.png")],
+        ["-", "--figure", str(tmp_path / "a.png"), "--figure", str(tmp_path / "b.png")],
         ["-", "--filter", f"{tmp_path}/late.py:f"],
         ["-", "--filter", f"{tmp_path}/early.py:f"],
     ):
         result = run("audit", *arguments, stdin=generated)
         assert (result.exit_code, result.stdout) == (2, ""), arguments
     assert run("audit", "-", stdin="").exit_code == 2
+
+
+def test_the_figure_does_not_replace_the_outputs(run, generated, tmp_path):
+    pytest.importorskip("matplotlib")
+    path = tmp_path / "outputs.svg"
+    path.write_text(generated, "utf-8")
+    result = run("audit", str(path), "--figure", str(path))
+    assert result.exit_code == 2 and "is also an input" in result.stderr
+    assert path.read_text("utf-8") == generated
 
 
 def test_the_figure_draws_the_evidence(run, generated, tiny, tmp_path):

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
 
 import pytest
 from checkpoints import edit_json, write_llama
@@ -138,14 +139,24 @@ def test_own_methods_from_a_file(run, own, tmp_path, flags, builtin):
         ("mine.py", "FILE.py:NAME"),
         ("other.py:f", "no file other.py"),
         ("mine.py:nothing", "no function named nothing"),
-        ("mine.py:broken", "the adjustment broken, at line 15 of mine.py"),
-        ("mine.py:three", "the adjustment three"),
-        ("bad.py:f", "SyntaxError"),
+        ("mine.py:three", "not three"),
     ],
 )
 def test_a_faulty_file_of_methods_is_named(run, own, value, named):
     result = run("generate", "a", "--adjust", value)
     assert result.exit_code and named in result.stderr
+
+
+@pytest.mark.parametrize(("value", "file"), [("mine.py:broken", "mine.py"), ("bad.py:f", "bad.py")])
+def test_an_error_in_the_users_own_file_comes_with_its_traceback(run, own, value, file):
+    result = run("generate", "a", "--adjust", value)
+    assert result.exit_code and file in "".join(traceback.format_exception(result.exception))
+
+
+def test_no_fast_runs_the_plain_cache(run, monkeypatch):
+    expected = run("generate", "a").stdout
+    monkeypatch.setattr("minidecode.fast.tree.TreeCache.__call__", None)
+    assert run("generate", "a", "--no-fast").stdout == expected != run("generate", "a").stdout
 
 
 def test_compare(run, tiny):
@@ -174,7 +185,7 @@ def test_chat_from_a_pipe_answers_each_line(run):
         (["generate", "a", "--top-p", "nan"], None, "top_p"),
         (["generate", "a", "--top-k", "2", "--no-do-sample"], None, "do_sample"),
         (["generate", "a", "--model", "./nowhere"], None, "not a folder"),
-        (["generate", "-"], "a".encode("utf-16"), "not UTF-8"),
+        (["generate", "-"], b"caf\xe9", "not UTF-8"),
         (["generate", "--prompts", "nowhere.txt"], None, "nowhere.txt"),
         (["chat", "--model", "dialogue"], b"caf\xe9\n", "not UTF-8"),
         (["generate", "a", "--model", "~nobody-at-all/x"], None, "not a folder"),

@@ -34,8 +34,8 @@ def broken(logits):
 def run(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    Path("prompts.txt").write_text("ab\ncd\nef\n")
-    Path("mine.py").write_text(OWN)
+    Path("prompts.txt").write_text("ab\ncd\nef\n", "utf-8")
+    Path("mine.py").write_text(OWN, "utf-8")
 
     def run(*arguments):
         shared = ["--model", tiny.name, "--max-new-tokens", "6", "--seed", "0"]
@@ -100,20 +100,58 @@ def test_ones_own_methods_take_part(run, tiny):
     assert {row["output"] for row in rows} == {tiny.decode([5] * 6)}
 
 
-def test_a_method_that_fails_loses_neither_the_earlier_lines_nor_an_old_file(run):
-    Path("o.csv").write_text("old")
+def saved_methods():
+    with open("o.csv", encoding="utf-8-sig", newline="") as file:
+        return [row["method"] for row in csv.DictReader(file)]
+
+
+def test_a_method_that_fails_loses_none_of_the_earlier_results(run):
     result = run("a", "--json", "--csv=o.csv", "--method=greedy", "--method=filter=mine.py:broken")
-    assert [line["method"] for line in objects(result)] == ["greedy"]
-    assert result.exit_code == 1 and "of mine.py" in result.stderr
-    assert Path("o.csv").read_text() == "old"
+    assert result.exit_code == 1
+    assert [line["method"] for line in objects(result)] == saved_methods() == ["greedy"]
+
+
+def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
+    def closed(*arguments, **options):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("builtins.print", closed)
+    assert run("a", "b", "--csv=o.csv", "--method=greedy").exit_code == 1
+    assert saved_methods() == ["greedy"] * 2
 
 
 def test_references_add_bleu_and_chrf(run):
     pytest.importorskip("sacrebleu")
-    Path("good.txt").write_text("a b c d\n" * 3)
+    Path("good.txt").write_text("a b c d\n" * 3, "utf-8")
     method = "--method=choices=a b c d,max_new_tokens=9"
     [line] = objects(run("--prompts=prompts.txt", "--references=good.txt", method, "--json"))
     assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
+
+
+def test_several_files_and_empty_references_give_sacrebleus_scores(run):
+    sacrebleu = pytest.importorskip("sacrebleu")
+    streams = [["a b c d e", "a b c d f", ""], ["x y", "", ""]]
+    for name, lines in zip(("first.txt", "second.txt"), streams):
+        Path(name).write_text("".join(line + "\n" for line in lines), "utf-16")
+    files = ["--prompts=prompts.txt", "--references=first.txt", "--references=second.txt"]
+    method = "--method=choices=a b c d e,max_new_tokens=12"
+    [line] = objects(run(*files, method, "--json", "--csv=o.csv"))
+    outputs = ["a b c d e"] * 3
+    assert 10 < line["bleu"] == pytest.approx(sacrebleu.corpus_bleu(outputs, streams).score)
+    assert 10 < line["chrf"] == pytest.approx(sacrebleu.corpus_chrf(outputs, streams).score)
+    rows = list(csv.DictReader(Path("o.csv").read_text("utf-8-sig").splitlines()))
+    assert [[row[name] for row in rows] for name in ("reference", "reference_2")] == streams
+
+
+def test_chinese_has_a_bleu_tokenizer(run):
+    pytest.importorskip("sacrebleu")
+    Path("good.txt").write_text("今天天气很好\n" * 3, "utf-8")
+    arguments = ["--prompts=prompts.txt", "--references=good.txt"]
+    arguments.append("--method=choices=今天天气很好,max_new_tokens=20")
+    [line] = objects(run(*arguments, "--bleu-tokenizer=zh", "--json"))
+    assert line["bleu"] == pytest.approx(100)
+    assert "name a BLEU tokenizer" in run(*arguments).stdout
+    assert "must be one of none, zh" in run(*arguments, "--bleu-tokenizer=chinese").stderr
 
 
 def test_the_plot_is_saved_in_the_format_of_its_name(run):
@@ -130,7 +168,8 @@ def test_the_plot_is_saved_in_the_format_of_its_name(run):
         ("a\n b", "Title\nx\ny", 3),
         ("a\n b", "x", 2),
         ("a\n\nb\nc", "x\ny\n\nz", 2),
-        ("a\nb", "\nx\ny", 1),
+        ("a\n b\n", "x\n", 2),
+        ("a\nb", "\nx\ny", 3),
     ],
 )
 def test_references_never_shift_against_their_prompts(tmp_path, prompts, references, line):
@@ -138,15 +177,15 @@ def test_references_never_shift_against_their_prompts(tmp_path, prompts, referen
     for path, text in zip(paths, (prompts, references)):
         path.write_bytes(text.encode())
     if line is None:
-        assert read_prompts(*paths) == (["a", " b"], ["x", "y"])
+        assert read_prompts(paths[0], paths[1:]) == (["a", " b"], [("x",), ("y",)])
     else:
         with pytest.raises(ValueError, match=f"line {line} has text in"):
-            read_prompts(*paths)
+            read_prompts(paths[0], paths[1:])
 
 
 def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
     (tmp_path / "prompts").write_text("caf\u00e9\ncafe\u0301", "utf-8")
-    assert read_prompts(tmp_path / "prompts", None) == (["caf\u00e9"] * 2, None)
+    assert read_prompts(tmp_path / "prompts", []) == (["caf\u00e9"] * 2, None)
 
 
 @pytest.mark.parametrize(
@@ -156,8 +195,15 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--prompts=prompts.txt"], "either a PROMPT or"),
         (["a", "--references=prompts.txt"], "goes with --prompts"),
         (["--prompts=empty.txt"], "has no prompts"),
-        (["--prompts=wide.txt"], "not UTF-8"),
-        (["--prompts=prompts.txt", "--csv=./prompts.txt"], "different files"),
+        (["--prompts=prompts.txt", "--references=empty.txt"], "has no references"),
+        (["--prompts=latin.txt"], "not UTF-8"),
+        (["--prompts=prompts.txt", "--csv=./prompts.txt"], "is also an input"),
+        (["--prompts=prompts.txt", "--csv=linked.txt"], "is also an input"),
+        (["a", "--csv=o.png", "--plot=o.png"], "or another output"),
+        (["a", "--model=.", "--csv=config.json"], "is also an input"),
+        (["--prompts=prompts.txt", "--prompts=mine.txt"], "only once"),
+        (["a", "--csv=a.csv", "--csv=b.csv"], "only once"),
+        (["a", "--plot=a.png", "--plot=b.png"], "only once"),
         (["a", "--csv=nowhere/o.csv"], "no folder"),
         (["a", "--plot=plot.txt"], ".png"),
         (["a", "--samples=0"], "samples must be"),
@@ -173,8 +219,10 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
 )
 def test_a_mistake_is_named_before_the_model_is_loaded(run, monkeypatch, arguments, message):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
-    Path("empty.txt").write_text(" \n")
-    Path("wide.txt").write_text("ab\n", "utf-16-le")
-    Path("mine.txt").write_text("x\ny\nz")
+    Path("empty.txt").write_text(" \n", "utf-8")
+    Path("latin.txt").write_text("café\n", "cp1252")
+    Path("mine.txt").write_text("x\ny\nz", "utf-8")
+    Path("config.json").touch()
+    Path("linked.txt").hardlink_to("prompts.txt")
     result = run("--model", "./nowhere", *arguments)
     assert result.exit_code and message in result.stderr

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import minidecode
 from minidecode.model import CHAT_MODEL
+from minidecode.models.rnn.common import REVERSE
 
 
 def scripted(model, prompt, tokens, **settings):
@@ -303,9 +304,7 @@ def test_bidi_adds_the_score_of_the_last_turn_given_the_reply():
     for reply in model.generate(
         "Hi.\nWho won?", num_beams=4, num_return_sequences=4, mmi="bidi", mmi_weight=2
     ):
-        backward = model.score(
-            "Who won?", (model.network.reverse_token, *reply.tokens[:-1])
-        ).logprob
+        backward = model.score("Who won?", (REVERSE, *reply.tokens[:-1])).logprob
         assert reply.score == pytest.approx(reply.logprob + 2 * backward, abs=1e-3)
 
 

@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from checkpoints import edit_json
 
+from minidecode.loading.hub import repair_advice
+
 GENERATE = ["minidecode", "generate", "a", "--model", "some/model"]
 HF = "huggingface_hub.cli.hf"
 OLD, NEW = "a" * 40, "b" * 40
@@ -49,16 +51,17 @@ class MockHub(HTTPServer):
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}", "NO_PROXY": "127.0.0.1"}
         env |= {"HF_HOME": str(self.home), "HF_HUB_DISABLE_UPDATE_CHECK": "1"} | more
+        env["PYTHONIOENCODING"] = "utf-8"
         self.requests.clear()
         command = [sys.executable, "-m", *command]
         done = subprocess.run(command, env=env, capture_output=True, encoding="utf-8")
         return done, " ".join(self.requests)
 
-    def fill_cache(self, main=OLD):
+    def fill_cache(self):
         """Leave the cache as another tool would, with the files that the hub has now."""
         shutil.copytree(self.folder, self.cached / "snapshots" / OLD)
         (self.cached / "refs").mkdir()
-        (self.cached / "refs/main").write_text(main)
+        (self.cached / "refs/main").write_text(OLD, "utf-8")
 
 
 @pytest.fixture
@@ -70,12 +73,12 @@ def hub(folder, tmp_path):
 
 
 def test_the_hub_is_asked_once_and_only_for_what_is_needed(hub, folder):
-    (folder / "pytorch_model.bin").write_text("never fetched")
+    (folder / "pytorch_model.bin").write_text("never fetched", "utf-8")
     offline, _ = hub.run(HF_HUB_OFFLINE="1")
     assert offline.returncode == 1 and "shakespeare" in offline.stderr
     first, asked = hub.run()
     assert first.returncode == 0 and "model.safetensors" in asked and ".bin" not in asked
-    assert (hub.cached / "refs/main").read_text() == OLD  # so other tools find it offline
+    assert (hub.cached / "refs/main").read_text("utf-8") == OLD  # so other tools find it offline
     second, asked = hub.run(PYTHONPROFILEIMPORTTIME="1")
     assert (second.stdout, asked) == (first.stdout, "")
     assert "huggingface_hub.file_download" not in second.stderr  # which is slow to import
@@ -96,20 +99,16 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
     assert named in done.stderr and "safetensors" not in asked
 
 
-def test_a_cache_that_version_0_1_filled_makes_no_request(hub, folder):
-    hub.fill_cache(main=NEW)
-    edit_json(hub.cached / "minidecode.json", revision=OLD, files=os.listdir(folder))
-    done, asked = hub.run()
-    assert (done.returncode, asked) == (0, "")
-
-
+@pytest.mark.slow
 def test_another_tools_cache_without_generation_config(hub, folder):
     template = "{% for m in messages %}{{ m.content }}</s>{% endfor %}"
     edit_json(folder / "config.json", eos_token_id=0)
     edit_json(folder / "tokenizer_config.json", chat_template=template, eos_token="<s>")
     hub.fill_cache()
     edit_json(folder / "generation_config.json", eos_token_id=[1, 2])
-    (folder.parent / "eos.py").write_text("import minidecode as m; print(m.load('some/model').eos)")
+    (folder.parent / "eos.py").write_text(
+        "import minidecode as m; print(m.load('some/model').eos)", "utf-8"
+    )
     path = {"PYTHONPATH": os.pathsep.join([str(folder.parent), *sys.path])}
 
     assert hub.run(["eos"], HF_HUB_OFFLINE="1", **path)[0].stdout == "(0, 1)\n"
@@ -120,6 +119,7 @@ def test_another_tools_cache_without_generation_config(hub, folder):
     assert done.stdout == "(1, 2, 0)\n" and "safetensors" not in asked
 
 
+@pytest.mark.slow
 def test_a_newer_revision_is_taken_only_when_asked_for(hub, folder):
     hub.run()
     hub.revision = NEW
@@ -130,12 +130,21 @@ def test_a_newer_revision_is_taken_only_when_asked_for(hub, folder):
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "tokenizer.json", "config.json"])
+@pytest.mark.slow
 def test_the_advice_for_a_cut_off_file_repairs_it(hub, file):
     first, _ = hub.run()
     os.truncate(hub.cached / "snapshots" / OLD / file, 100)
     [advice] = re.findall("run `hf (.*)`", hub.run()[0].stderr)
     assert hub.run([HF, *shlex.split(advice)])[0].returncode == 0
     assert hub.run()[0].stdout == first.stdout != ""
+
+
+def test_the_advice_uses_only_quotes_that_every_shell_reads(tmp_path):
+    snapshot = tmp_path / "models--some--model" / "snapshots" / OLD
+    command = f'`hf download some/model "part 1.safetensors" --revision {OLD} --force-download`'
+    assert repair_advice(snapshot / "part 1.safetensors").endswith(command)
+    assert repair_advice(snapshot / "$HOME.safetensors") == ""
+    assert repair_advice(tmp_path / "config.json") == ""
 
 
 def test_a_cache_that_cannot_be_written_is_named(hub):

@@ -41,7 +41,7 @@ def test_a_long_prompt_is_refused_before_its_memory_is_taken():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(ValueError, match="is an RNN"):
+    with pytest.raises(ValueError, match="looks inside a transformer"):
         minidecode.load("shakespeare").trace("Hello")
     with pytest.raises(ValueError, match="not list"):
         tiny_model().trace(["w1", "w2"])
