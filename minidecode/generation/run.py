@@ -186,7 +186,9 @@ class Run:
         ranked = []
         for result, own in zip(results, terms):
             if not all(hasattr(x, "__float__") and not math.isnan(x) for x in own.values()):
-                raise ValueError(f"to rank the results, each needs a number, not {own}")
+                raise ValueError(
+                    f"a result must be scored by a number other than NaN, not by {own}"
+                )
             ranked.append(Ranked(replace(result, score=float(sum(own.values()))), own))
         return sorted(ranked, key=lambda each: -each.completion.score)
 

@@ -94,7 +94,7 @@ def test_the_logit_lens_has_a_row_for_each_depth_and_ends_in_the_real_prediction
     np.testing.assert_allclose(panel.images[0].get_array(), chances, atol=1e-5)
     assert texts(panel.get_xticklabels()) == ["␣w2", "␣w5"]
     assert panel.texts[-1].get_text() == model.generate(prompt, 1)[0].text.replace(" ", "␣")
-    with pytest.raises(ValueError, match="is an RNN"):
+    with pytest.raises(ValueError, match="looks inside a transformer"):
         figures.logit_lens(minidecode.load("shakespeare"), "Hello")
 
 

@@ -50,7 +50,7 @@ def dialogue():
 def test_bidi_lists_every_beam_with_the_parts_of_its_score(dialogue):
     settings = {"num_beams": 20, "mmi": "bidi", "max_new_tokens": 20}
     (*_, last), printed, run = watch(dialogue, "Where are you going?", **settings)
-    [ranking] = run.rankings
+    [ranking] = run.rankings()
     assert [row["output"] for row in last["rows"][:-1]] == [c.text for c, _ in ranking]
     assert [row[""] for row in last["rows"]] == ["✓ answer", *["✕ outranked"] * 19, "greedy"]
     for name in ranking[0].parts:
@@ -74,7 +74,7 @@ def test_reranked_samples_keep_their_numbers(settings, part):
     )
     rows = sorted(last["rows"], key=lambda row: int(row["sample"]))
     assert [row["output"] for row in rows] == [each.text or "(empty)" for each in samples]
-    scores = [completion.score for completion, _ in run.rankings[0]]
+    scores = [completion.score for completion, _ in run.rankings()[0]]
     assert numbers(last, "score") == pytest.approx(scores, abs=0.005)
     for text in (last["notes"], printed):
         assert run.rerank_method.rule in text and f"score = {part}" in text

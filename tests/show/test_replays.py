@@ -83,7 +83,6 @@ def test_every_decoder_is_shown_and_is_not_disturbed(settings):
     # Scoring the choices that lost is two tokens' work, which the decoder never sees.
     assert replay.steps()[-1]["cost"][0] == run.step.computed - 2 * ("choices" in settings)
 
-    replay.conclude()
     assert drawn(replay.svg(), "winner") == traced(MODEL, results, settings)
     printed = tables.getvalue()
     assert all(str(frame) in printed for frame in replay.frames)
@@ -117,10 +116,10 @@ def test_an_rnn_is_shown_with_the_answer_that_generate_gives(name, settings):
 def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
     spy = show.Spy(MODEL.step(), MODEL)
     run = MODEL.start(PROMPT, step=spy, num_beams=3, max_new_tokens=6)
-    replay = record_replay(run)()
-    assert replay.steps()[-1]["cost"][1] == sum(
-        len(prefix) for call in spy.calls for prefix in call
-    )
+    finish = record_replay(run)
+    run.completions()
+    asked = sum(len(prefix) for call in spy.calls for prefix in call)  # before greedy's path
+    assert finish().steps()[-1]["cost"][1] == asked
 
 
 def test_a_search_worked_by_hand():
@@ -265,7 +264,7 @@ def test_too_much_is_refused_before_any_decoding():
 def generate(monkeypatch, tmp_path):
     """Run the command on the tiny model, in an empty folder. `loads` lists the models it opened."""
 
-    def load_tiny(name, device):
+    def load_tiny(name, device, fast):
         invoke.loads.append(name)
         return MODEL
 
