@@ -100,7 +100,8 @@ def compare(
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from error
 
-    for comparison in experiment.run(load(name, device, fast)):
+    model = load(name, device, fast)
+    for comparison in experiment.run(model, model.step() if only_texts else None):
         if csv:  # after each method, so that a later failure or a closed pipe loses nothing
             comparison.save_csv(csv)
         *earlier, result = comparison.results.values()

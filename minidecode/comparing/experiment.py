@@ -20,6 +20,7 @@ from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
+from minidecode.step import Step
 
 Methods = Mapping[str, Mapping[str, Any]]  # a name -> settings of `generate`
 
@@ -78,22 +79,27 @@ class Experiment:
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
         self.metrics = reference_metrics(bleu_tokenizer) if self.references else {}
 
-    def run(self, model: Model) -> Iterator[Comparison]:
-        """Yield the comparison so far after each method."""
+    def run(self, model: Model, step: Step | None = None) -> Iterator[Comparison]:
+        """Yield the comparison so far after each method.
+
+        Given a `step`, the methods share its cache. That is quicker, but spoils their times.
+        """
         for settings in self.methods.values():  # any mistake shows now, not after a long wait
             model.start(self.prompts, **settings)
-        model.generate(self.prompts[0], 1)  # so that no method's time includes loading the weights
+        model.start(self.prompts[0], 1, step=step).completions()  # a warm-up, which is not timed
         texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
         results = {}
         for name in self.methods:
-            outputs, seconds = self._decode(model, name)
+            outputs, seconds = self._decode(model, name, step)
             measures = measure(outputs)
             for title, metric in self.metrics.items():
                 measures[title] = against_references(metric, outputs, self.references)
             results[name] = Result(name, outputs, measures, seconds)
             yield Comparison(texts, self.references, dict(results), self.bleu_tokenizer)
 
-    def _decode(self, model: Model, name: str) -> tuple[list[list[Completion]], float]:
+    def _decode(
+        self, model: Model, name: str, step: Step | None
+    ) -> tuple[list[list[Completion]], float]:
         """One method's outputs for each prompt, and the seconds that they took.
 
         A prompt is given once for each sample, so that the samples are independent under any
@@ -101,7 +107,7 @@ class Experiment:
         """
         repeated = [prompt for prompt in self.prompts for _ in range(self.samples)]
         start = time.perf_counter()
-        run = model.start(repeated, **self.methods[name])
+        run = model.start(repeated, step=step, **self.methods[name])
         with progress_bar(run, printable(name)):
             outputs = run.by_prompt()
         seconds = time.perf_counter() - start
