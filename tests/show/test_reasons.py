@@ -16,7 +16,7 @@ from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.models.table import Table
 from minidecode.show.labels import width
 from minidecode.show.runs import record_replay
-from minidecode.show.wording import search_rules
+from minidecode.show.wording import reranking_rule, search_rules
 from minidecode.testing import tiny_model
 
 MODEL, PROMPT = tiny_model(12), "w1 w2 w3 w1 w2"
@@ -53,13 +53,13 @@ def test_bidi_lists_every_beam_with_the_parts_of_its_score(dialogue):
     [ranking] = run.rankings()
     assert [row["output"] for row in last["rows"][:-1]] == [c.text for c, _ in ranking]
     assert [row[""] for row in last["rows"]] == ["✓ answer", *["✕ outranked"] * 19, "greedy"]
-    for name in ranking[0].parts:
+    for name in ranking[0].terms:
         assert numbers(last, name) == pytest.approx([p[name] for _, p in ranking], abs=0.005)
     assert numbers(last, "score") == pytest.approx([c.score for c, _ in ranking], abs=0.005)
     for text in (last["notes"], printed):
-        assert run.rerank_method.rule in text
+        assert reranking_rule(run.settings) in text
         assert "score = beam score + 3 × log p(message | reply)" in text
-    assert run.rerank_method.rule in show.replay(dialogue, "Hello.", **settings).svg()
+    assert reranking_rule(run.settings) in show.replay(dialogue, "Hello.", **settings).svg()
     assert printed.count("<eom> is the token with which the model ends") == 1
 
 
@@ -77,7 +77,7 @@ def test_reranked_samples_keep_their_numbers(settings, part):
     scores = [completion.score for completion, _ in run.rankings()[0]]
     assert numbers(last, "score") == pytest.approx(scores, abs=0.005)
     for text in (last["notes"], printed):
-        assert run.rerank_method.rule in text and f"score = {part}" in text
+        assert reranking_rule(run.settings) in text and f"score = {part}" in text
 
 
 def test_equal_samples_are_still_listed_apart():
