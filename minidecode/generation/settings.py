@@ -60,8 +60,12 @@ class Settings(dict[str, Any]):
 def _reasons_to_sample(settings: Settings) -> list[str]:
     """The names of the settings that turn sampling on."""
     names = [name for name in ("do_sample", "temperature") if settings[name]]  # 0 is greedy
+    # A filter that keeps every token samples like any other, but it conflicts with nothing.
+    not_sampling = (
+        settings.searches or settings["do_sample"] is False or settings["temperature"] == 0
+    )
     for name, keeps_all in KEEPS_ALL.items():
-        if settings[name] not in (None, keeps_all):
+        if name in settings.changed and not (not_sampling and settings[name] == keeps_all):
             names.append(name)
     others = ["filters", "sampler", "mirostat", "best_of", "mbr"]
     names += [name for name in others if name in settings.changed]

@@ -153,12 +153,31 @@ def test_the_context_is_never_overrun(tmp_path):
         model.generate("a" * 8)
 
 
-@pytest.mark.parametrize(
-    "settings", [{"temperature": 0}, {"top_k": 0}, {"top_p": 1}, {"seed": 3}, {"top_p": None}]
-)
+@pytest.mark.parametrize("settings", [{"temperature": 0}, {"seed": 3}, {"top_p": None}])
 @pytest.mark.parametrize("base", [{}, {"do_sample": False}, {"num_beams": 2}])
 def test_neutral_settings_change_nothing(tiny, base, settings):
     assert tiny.generate("a", 5, **base, **settings) == tiny.generate("a", 5, **base)
+
+
+@pytest.mark.parametrize(
+    "keeps_all",
+    [
+        {"top_p": 1.0},
+        {"top_k": 0},
+        {"min_p": 0},
+        {"typical_p": 1},
+        {"epsilon_cutoff": 0},
+        {"eta_cutoff": 0},
+    ],
+    ids=" ".join,
+)
+def test_a_filter_that_keeps_every_token_still_samples(tiny, keeps_all):
+    def generate(**settings):
+        return tiny.generate("a", 9, seed=0, **settings)
+
+    assert generate(**keeps_all) == generate(do_sample=True) != generate()
+    for base in {"do_sample": False}, {"num_beams": 2}, {"temperature": 0}, {"exact_search": 20}:
+        assert generate(**base, **keeps_all) == generate(**base)
 
 
 def test_a_stop_string_is_found_late_in_a_long_output(tiny):
