@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import click
@@ -106,10 +107,18 @@ def print_stream(run: Run) -> None:
 def report(run: Run) -> None:
     """Say on standard error what the text alone does not show."""
     results = run.completions()
-    if all({"accepted", "drafted"} <= c.notes.keys() for c in results):
-        accepted, drafted = (sum(c.notes[key] for c in results) for key in ("accepted", "drafted"))
-        rate = accepted / max(drafted, 1)
-        click.echo(f"Accepted {accepted} of {drafted} drafted tokens ({rate:.0%}).", err=True)
+    if run.settings.speculates:
+        drafted, accepted, rejected = (
+            sum(c.notes[key] for c in results) for key in ("drafted", "accepted", "rejected")
+        )
+        click.echo(
+            f"Accepted {accepted} of {drafted} drafted tokens ({accepted / max(drafted, 1):.0%}), "
+            f"and {accepted / max(accepted + rejected, 1):.0%} of those that were checked (alpha).",
+            err=True,
+        )
+    if run.settings["mirostat"] is not None:
+        surprise = fmean(c.notes["surprise"] for c in results)
+        click.echo(f"The mean surprise was {surprise:.1f} bits a token.", err=True)
     if not all(c.notes.get("proved", True) for c in results):
         click.echo(
             "The search's budget ran out: this is the best found, but it is not proved.", err=True

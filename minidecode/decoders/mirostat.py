@@ -5,10 +5,13 @@ A fixed cutoff lets a long text drift into repeating itself, or into nonsense. A
 thermostat would:
 
     mu -= rate * (surprise of the token drawn - target)
+
+A cut can only lower the surprise, so a target above that of plain sampling is never met.
 """
 
 import math
 from collections.abc import Iterator
+from statistics import fmean
 
 from minidecode.decoders.hypothesis import Adjust, Hypothesis, Record, Stopping, unchanged
 from minidecode.decoders.sampling import Choose
@@ -25,8 +28,8 @@ def mirostat(
     adjust: Adjust = unchanged,
     rate: float = 0.1,
 ) -> Iterator[Record]:
-    """Sample so that the mean surprise settles at `target` bits a token."""
-    hypothesis, mu = Hypothesis(prompt), 2 * target
+    """Aim at a mean surprise of `target` bits a token. The note `surprise` is the mean reached."""
+    hypothesis, mu, surprises = Hypothesis(prompt), 2 * target, []
     while not hypothesis.finish_reason:
         parent = hypothesis
         logits = checked(step([parent.prefix]))
@@ -35,5 +38,6 @@ def mirostat(
         [token] = choose(softmax(epsilon(adjusted, cutoff=2 ** -max(mu, 0))), [0])
         surprise = -float(adjusted[0, token]) / math.log(2)
         mu -= rate * (surprise - target)
+        surprises.append(surprise)
         hypothesis = parent.extend(token, logprobs[token], stopping)
-        yield Record.of([parent], logits, [hypothesis], mu=mu)
+        yield Record.of([parent], logits, [hypothesis], mu=mu, surprise=fmean(surprises))

@@ -7,6 +7,8 @@ At the first rejection, the token is drawn from the residual, max(p - q, 0), nor
 The two routes add up to exactly p, however bad the draft (Leviathan et al. 2023; Chen et al. 2023).
 If every guess is kept, the same pass gives one more token free.
 
+The chance that a guess is kept, once it is checked, is the paper's alpha = sum(min(p, q)).
+
 For greedy decoding, keep only the best token: p is then certain, and the same rule compares tokens.
 """
 
@@ -40,7 +42,7 @@ def speculate(
     def draw(probs: Array) -> int:
         return choose(probs[None], [0])[0]
 
-    hypothesis, drafted, accepted = Hypothesis(prompt), 0, 0
+    hypothesis, drafted, accepted, rejected = Hypothesis(prompt), 0, 0, 0
     while not hypothesis.finish_reason:
         parents, guesses = [hypothesis], []
         for guess, q in propose(hypothesis, draw):
@@ -58,13 +60,21 @@ def speculate(
             token = accept_or_redraw(p, *guesses[i], draw) if i < len(guesses) else draw(p)
             hypothesis = hypothesis.extend(token, logprobs[token], stopping)
             children.append(hypothesis)
-            if i == len(guesses) or token != guesses[i][0]:  # a rejected guess is never redrawn
+            if i == len(guesses):
+                break
+            if token != guesses[i][0]:  # a rejected guess is never redrawn
+                rejected += 1
                 break
             accepted += 1
 
         drafted += len(guesses)
-        rate = accepted / drafted if drafted else 0.0
-        notes = {"drafted": drafted, "accepted": accepted, "acceptance_rate": rate}
+        notes = {
+            "drafted": drafted,
+            "accepted": accepted,
+            "rejected": rejected,  # the guesses after a rejected one are dropped unchecked
+            "acceptance_rate": accepted / max(drafted, 1),
+            "alpha": accepted / max(accepted + rejected, 1),
+        }
         yield replace(Record.of(parents, logits, [hypothesis]), children=children, notes=notes)
 
 

@@ -161,7 +161,8 @@ class Keywords(TypedDict, total=False):
     ]
     mirostat: Annotated[
         float, None, Number(0, 100),
-        "Sample so that the surprise of a token, -log2 p, averages this many bits. Try 5.",
+        "Sample so that the surprise of a token, -log2 p, averages this many bits. Try 3. "
+        "It cannot go above the surprise of plain sampling.",
     ]
     draft: Annotated[
         "Model | str | Path", None, ModelName(), "Let this smaller model guess ahead, to save time."

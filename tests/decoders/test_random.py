@@ -142,7 +142,33 @@ def test_a_perfect_draft_is_always_accepted_and_earns_a_free_token():
     toy = ToyModel()
     records = list(speculate(toy, (), Stopping(12), seeded(0), draft_model(toy, 3)))
     assert [len(record.children) for record in records] == [4, 4, 4]
-    assert records[-1].notes == {"drafted": 9, "accepted": 9, "acceptance_rate": 1.0}
+    assert records[-1].notes == {
+        "drafted": 9,
+        "accepted": 9,
+        "rejected": 0,
+        "acceptance_rate": 1.0,
+        "alpha": 1.0,
+    }
+
+
+def test_alpha_counts_only_the_guesses_that_were_checked():
+    def fixed(*probs):
+        return lambda prefixes: np.log([probs] * len(prefixes))
+
+    propose = draft_model(fixed(0.3, 0.7), 7)
+    *_, last = speculate(fixed(0.6, 0.4), (), Stopping(1000), seeded(0), propose)
+    assert last.notes["alpha"] == pytest.approx(0.70, abs=0.04)
+    assert last.notes["acceptance_rate"] == pytest.approx(0.31, abs=0.04)
+
+
+@pytest.mark.parametrize(("target", "reached"), [(1, 1), (5, 1.75)])
+def test_mirostat_reports_the_surprise_that_it_reached(target, reached):
+    def step(prefixes):  # plain sampling has 1.75 bits, and the best token alone has 1
+        return np.log([[0.5, 0.25, 0.125, 0.125]])
+
+    *_, last = mirostat(step, (), Stopping(500), seeded(0), target)
+    assert last.notes["surprise"] == pytest.approx(-last.finished[0].logprob / 500 / np.log(2))
+    assert last.notes["surprise"] == pytest.approx(reached, abs=0.1)
 
 
 def test_the_acceptance_rate_is_the_overlap_of_the_two_distributions():
