@@ -85,6 +85,20 @@ def test_chat_passes_variables_to_the_template_and_continues_a_reply(talker):
     assert prompt(chat, continue_final_message=False) == "a</s>b</s>"
 
 
+@pytest.mark.parametrize("content", [{}, {"content": None}])
+def test_a_tool_call_needs_no_content(folder, content):
+    template = "{% for m in messages %}{{ m.content or m.tool_calls[0].name }};{% endfor %}"
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    model, call = minidecode.load(folder), {"role": "assistant", "tool_calls": [{"name": "f"}]}
+    chat = [{"role": "user", "content": "a"}, call | content, {"role": "tool", "content": "b"}]
+    for messages, prompt in (chat, "a;f;b;"), (chat[:2], "a;f;"):
+        assert model.decode(model.start_chat(messages, {}).starts[0].prefix) == prompt
+    with pytest.raises(ValueError, match="no text to continue"):
+        model.chat(chat[:2], continue_final_message=True)
+    with pytest.raises(ValueError, match="messages must be"):
+        model.chat([{"role": "user"} | content])
+
+
 def test_every_setting_shows_in_help_and_to_an_editor():
     assert {*Keywords.__annotations__, "max_new_tokens"} == SETTINGS.keys()
     for method in (minidecode.Model.generate, minidecode.Model.stream, minidecode.Model.chat):

@@ -18,8 +18,13 @@ def chat_start(
     if not (messages and isinstance(messages, Sequence) and all(map(_is_message, messages))):
         raise ValueError('messages must be a list of {"role": text, "content": text}')
     *earlier, last = messages
-    if not (last["role"] == "assistant" if continuing is None else continuing):
+    has_text = last.get("content") is not None
+    if continuing is None:
+        continuing = last["role"] == "assistant" and has_text
+    if not continuing:
         return Start(codec.encode_chat(messages, variables))
+    if not has_text:
+        raise ValueError("the final message has no text to continue")
 
     def encode(text: str) -> Tokens:
         return codec.encode_chat([*earlier, {**last, "content": text}], variables, continuing=True)
@@ -42,5 +47,7 @@ def without_oldest_turns(
 
 
 def _is_message(message: object) -> bool:
-    keys = ("role", "content")
-    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in keys)
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        return False
+    content = message.get("content")
+    return isinstance(content, str) or (content is None and bool(message.get("tool_calls")))

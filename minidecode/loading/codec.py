@@ -166,8 +166,8 @@ class RNNCodec(Codec):
     ) -> Tokens:
         if any(message["role"] == "system" for message in messages):
             raise ValueError(f"{self.name} cannot follow a system message")
-        if variables:
-            raise ValueError(f"{self.name} has no chat template, so it takes no variables")
+        if variables or any(message.get("tool_calls") for message in messages):
+            raise ValueError(f"{self.name} has no chat template, so it takes no variables or tools")
         turns = [" ".join(message["content"].split()) for message in messages]
         begun = self.encode_after((), turns.pop()) if continuing else ()
         return self.encode("\n".join(turns[-self.chat_turns :])) + begun
