@@ -98,7 +98,7 @@ def audit(
 
         if figure.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise click.UsageError("--figure must name a .png, .svg or .pdf file.")
-        check_outputs([writable(figure)], [file])
+        check_outputs([writable(figure)], [file], [name, suspect])
     names = re.findall(r"\w+", order.lower().replace("-", "_"))
     model, other = load(name, device, fast), load(suspect, device, fast) if suspect else None
     with token_progress() as show:

@@ -1,7 +1,6 @@
 """minidecode compare"""
 
 import json
-import os
 import shutil
 import textwrap
 import unicodedata
@@ -88,7 +87,8 @@ def compare(
     if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
         raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
     outputs = [saving.writable(path) for path in (csv, plot) if path]
-    check_outputs(outputs, [file, *references, *model_files(name)])
+    second_models = [own.get(role) for own in methods.values() for role in ("draft", "amateur")]
+    check_outputs(outputs, [file, *references], [name, *second_models])
     only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
     methods = methods or USUAL_METHODS
     samples = 1 if samples is None else samples
@@ -153,12 +153,6 @@ def measures_json(result: Result) -> str:
     margins = {name: estimate.margin for name, estimate in result.measures.items()}
     sizes = {"seconds": result.seconds, "prompts": len(result.outputs), "outputs": result.count}
     return json.dumps({"method": result.method, **values, "margins": margins, **sizes})
-
-
-def model_files(name: str) -> list[Path]:
-    """The files that loading may read, if the model is a folder."""
-    paths = Path(os.path.expanduser(name)).glob("*")
-    return [path for path in paths if path.suffix in (".json", ".safetensors", ".jinja")]
 
 
 def read_prompts(file: Path, references: Sequence[Path]) -> tuple[list[str], References | None]:

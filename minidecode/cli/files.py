@@ -1,11 +1,13 @@
 """Options that name files, and the check that a command overwrites none of its inputs."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from minidecode.cli import own_code
 from minidecode.cli.options import Command
 
 
@@ -21,9 +23,18 @@ def _at_most_one(context: object, option: object, paths: tuple[Path, ...]) -> Pa
     return paths[0] if paths else None
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    """Refuse an output that is an input or another output. An input of None was not given."""
-    taken = [path.resolve() for path in inputs if path]
+def check_outputs(
+    outputs: Iterable[Path], inputs: Iterable[Path | None], models: Iterable[str | None] = ()
+) -> None:
+    """Refuse an output that is another output or an input. An input of None was not given.
+
+    The user's own code counts as input, as do the files in the folders of the `models`.
+    """
+    taken = [*filter(None, inputs), *own_code.files()]
+    for name in filter(None, models):
+        files = Path(os.path.expanduser(name)).glob("*")
+        taken += [path for path in files if path.suffix in (".json", ".safetensors", ".jinja")]
+    taken = [path.resolve() for path in taken]
     for output in outputs:
         real = output.resolve()
         if any(_is_same_file(real, other) for other in taken):

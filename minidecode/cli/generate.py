@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.escaping import printable
 from minidecode.generation.progress import progress_bar
@@ -21,11 +22,11 @@ from minidecode.saving import writable
 
 @click.command()
 @click.argument("prompts", nargs=-1, metavar="PROMPT...")
-@click.option("--prompts", "file", type=Path, metavar="FILE", help="Read prompts, one a line.")
+@file_option("--prompts", "file", help="Read prompts, one a line.")
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each result.")
-@click.option("--html", type=Path, metavar="FILE", help="Write a page that replays each step.")
-@click.option("--svg", type=Path, metavar="FILE", help="Draw the search tree.")
+@file_option("--html", help="Write a page that replays each step.")
+@file_option("--svg", help="Draw the search tree.")
 @click.option("--explain", is_flag=True, help="Print a table of the candidates at each step.")
 @setting_options()
 def generate(
@@ -61,8 +62,7 @@ def generate(
     if not texts:
         raise click.UsageError(f"{file} has no prompts" if file else "Give a PROMPT.")
     outputs = [writable(path) for path in (html, svg) if path]
-    if len({*outputs, file and file.resolve()}) <= len(outputs):
-        raise click.UsageError("--html, --svg and --prompts must name different files.")
+    check_outputs(outputs, [file], [name, settings["draft"], settings["amateur"]])
     model = load(name, device, fast)
     run = model.start(list(texts), **settings)
     leads = texts if model.codec.continues_prompt else [""] * len(texts)

@@ -12,6 +12,13 @@ import click
 loaded: dict[Path, dict[str, Any]] = {}  # the names that each of the user's files defines
 
 
+def files() -> list[Path]:
+    """The user's files, and those beside them that they have imported."""
+    folders = {path.parent for path in loaded}
+    imported = [vars(module).get("__file__") for module in list(sys.modules.values()) if module]
+    return [*loaded, *(Path(file) for file in imported if file and Path(file).parent in folders)]
+
+
 def raised_in_own_code(error: BaseException) -> bool:
     """Whether the traceback passes through one of the user's files, and so is worth showing."""
     return any(Path(frame.filename) in loaded for frame in extract_tb(error.__traceback__))

@@ -153,6 +153,25 @@ def test_an_error_in_the_users_own_file_comes_with_its_traceback(run, own, value
     assert result.exit_code and file in "".join(traceback.format_exception(result.exception))
 
 
+@pytest.mark.parametrize("option", ["--html", "--svg"])
+@pytest.mark.parametrize("target", ["mine.py", "beside.py", "prompts.txt", "draft/config.json"])
+def test_no_output_replaces_an_input(run, own, tmp_path, monkeypatch, option, target):
+    monkeypatch.delitem(sys.modules, "beside", raising=False)
+    (tmp_path / "mine.py").write_text("from beside import favour")
+    (tmp_path / "beside.py").write_text(OWN)
+    (tmp_path / "prompts.txt").write_text("a")
+    write_llama(tmp_path / "draft")
+    before = (tmp_path / target).read_bytes()
+    inputs = ["--prompts", "prompts.txt", "--adjust", "mine.py:favour", "--draft", "draft"]
+    result = run("generate", *inputs, option, target)
+    assert result.exit_code == 2 and "is also an input" in result.stderr
+    assert (tmp_path / target).read_bytes() == before
+
+
+def test_a_second_file_of_prompts_is_not_dropped(run):
+    assert "only once" in run("generate", "--prompts", "a.txt", "--prompts", "b.txt").stderr
+
+
 def test_no_fast_runs_the_plain_cache(run, monkeypatch):
     expected = run("generate", "a").stdout
     monkeypatch.setattr("minidecode.fast.tree.TreeCache.__call__", None)
