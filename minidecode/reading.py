@@ -1,5 +1,6 @@
 """Read the text that a user brings, from a file or from standard input."""
 
+import io
 import json
 import re
 import sys
@@ -33,6 +34,21 @@ def read_text(path: Path) -> str:
     line_end = "\r{0,2}\n" if "\n" in text else "\r"
     # Joined files keep their byte-order marks, each at the start of a line.
     return re.sub(line_end + "\ufeff?", "\n", text).removesuffix("\n")
+
+
+def stdin_lines(max_length: int) -> Iterator[str]:
+    """Each line of standard input as it arrives, in the encodings that `read_text` takes."""
+    if not sys.stdin:
+        raise OSError("standard input is closed")
+    stream: Any = sys.stdin.buffer
+    if not hasattr(stream, "peek"):  # bytes in memory
+        stream = io.BufferedReader(stream)
+    text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)))
+    try:
+        while line := text.readline(max_length):
+            yield line.removesuffix("\n")
+    except UnicodeDecodeError as error:
+        raise ValueError("standard input is not UTF-8 text: save it as UTF-8") from error
 
 
 def json_records(text: str, **options: Any) -> Iterator[tuple[str, Any]]:

@@ -3,13 +3,12 @@
 import json
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 
 from minidecode.cli.generate import print_stream, report
-from minidecode.cli.options import model_options, opened, setting_options
+from minidecode.cli.options import model_options, setting_options
 from minidecode.escaping import printable
 from minidecode.generation.chat import without_oldest_turns
 from minidecode.generation.progress import progress_bar
@@ -17,6 +16,7 @@ from minidecode.generation.settings import parse
 from minidecode.loading.template import Messages, Variables
 from minidecode.loading.text import MAX_BYTES
 from minidecode.model import CHAT_MODEL, load
+from minidecode.reading import stdin_lines
 
 
 @click.command()
@@ -38,7 +38,7 @@ def chat(
     variables: Variables | None,
     **settings: Any,
 ) -> None:
-    """Talk with a model: each line is a message, and Ctrl-D ends the chat.
+    """Talk with a model: each line is a message, and Ctrl-D (Ctrl-Z on Windows) ends the chat.
 
     A reply may run to 256 tokens, unless --max-new-tokens says otherwise. When the chat outgrows
     the model's context, the oldest turns are dropped.
@@ -83,10 +83,11 @@ def _json_object(text: str) -> Variables:
 
 
 def typed_lines() -> Iterator[str]:
-    with opened(Path("-")) as lines:
-        while True:
-            click.echo("> " if lines.isatty() else "", nl=False, err=True)
-            if not (line := lines.readline(MAX_BYTES + 1)):
-                return
-            if line.strip():
-                yield line.removesuffix("\n")
+    lines = stdin_lines(MAX_BYTES + 1)
+    while True:
+        if sys.stdin and sys.stdin.isatty():
+            click.echo("> ", nl=False, err=True)
+        if (line := next(lines, None)) is None:
+            return
+        if line.strip():
+            yield line

@@ -22,11 +22,15 @@ from minidecode.escaping import printable
 class Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """click itself deals with Ctrl-C, and with a reader that closes the pipe."""
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                # To a pipe or a file, Windows would write a code page that lacks most characters.
+                encoding = None if stream.isatty() else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
         own_code.loaded.clear()
         try:
-            return super().main(*args, **kwargs)
+            # On Windows, click would expand *, ~ and %NAME% in a prompt, as if it named files.
+            return super().main(*args, windows_expand_args=False, **kwargs)
         except MemoryError as error:
             message = f"out of memory: {error}"
         except (ValueError, OSError) as error:

@@ -1,10 +1,9 @@
 """Options and input that several commands share."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -86,19 +85,6 @@ def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int
         return {int(key) if key.isdecimal() else key: float(bias) for key, bias in split}
     except ValueError as error:
         raise click.BadParameter("write it as ID=BIAS or TEXT=BIAS") from error
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[IO[str]]:
-    """A UTF-8 file, or standard input for "-"."""
-    name = "standard input" if str(path) == "-" else path
-    if name != path and not sys.stdin:
-        raise OSError("standard input is closed")
-    try:
-        with click.open_file(path, encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{name} is not UTF-8 text: save it as UTF-8") from error
 
 
 def given_texts(*arguments: str) -> list[str]:

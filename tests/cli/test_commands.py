@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from checkpoints import edit_json, write_llama
@@ -157,6 +158,7 @@ def test_an_error_in_the_users_own_file_comes_with_its_traceback(run, own, value
 @pytest.mark.parametrize("target", ["mine.py", "beside.py", "prompts.txt", "draft/config.json"])
 def test_no_output_replaces_an_input(run, own, tmp_path, monkeypatch, option, target):
     monkeypatch.delitem(sys.modules, "beside", raising=False)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "mine.py").write_text("from beside import favour")
     (tmp_path / "beside.py").write_text(OWN)
     (tmp_path / "prompts.txt").write_text("a")
@@ -218,11 +220,32 @@ def test_bad_input_gets_one_message(run, arguments, stdin, named):
     assert named in result.stderr and len(result.stderr.splitlines()) == 1
 
 
-def test_a_terminal_that_is_not_utf8(command):
+def test_a_pipe_gets_utf8_whatever_the_code_page(command):
+    how = {"capture_output": True, "env": os.environ | {"PYTHONIOENCODING": "cp1252"}}
     done = subprocess.run(
-        command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+        [*command, "--explain", "--logit-bias", " =50", "--max-new-tokens", "2"], **how
     )
-    assert done.returncode == 0 and done.stdout.startswith(rb"\xe9")
+    assert done.returncode == 0 and {"é", "␣"} <= set(done.stdout.decode())
+
+
+def test_windows_does_not_expand_a_prompt(tiny, tmp_path, monkeypatch, capsys):
+    prompts = ["*", "~", "100%%", "$PATH %PATH%"]
+    arguments = ["generate", *prompts, "--model", tiny.name, "--json", "--stop", "*"]
+    (tmp_path / "file").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["minidecode", *arguments])
+    main(standalone_mode=False)
+    assert [json.loads(line)["prompt"] for line in capsys.readouterr().out.splitlines()] == prompts
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_chat_reads_lines_as_windows_saves_them(encoding):
+    def chat(text):
+        return CliRunner().invoke(main, ["chat", "--model", "dialogue"], input=text).stdout
+
+    clean = chat("Café?\nWho won?\n".encode())
+    assert chat("Café?\r\nWho won?\r\n".encode(encoding)) == clean and clean.count("\n") == 2
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

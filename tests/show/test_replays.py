@@ -298,8 +298,8 @@ def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
     [
         (["--html", "missing/page.html"], "there is no folder"),
         (["--svg", "."], "not a file"),
-        (["--html", "same", "--svg", "./same"], "different files"),
-        (["--html", "prompts.txt", "--prompts", "prompts.txt"], "different files"),
+        (["--html", "same", "--svg", "./same"], "also an input"),
+        (["--html", "prompts.txt", "--prompts", "prompts.txt"], "also an input"),
     ],
 )
 def test_a_bad_path_is_refused_before_the_model_loads(generate, arguments, message):
