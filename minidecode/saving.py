@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,3 +40,22 @@ def write_figure(path: Path, figure: Any) -> None:
     """Save a matplotlib figure, in the format that the path's suffix names."""
     figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower(), dpi=150)
     write(path, image.getvalue())
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} already exists, and is never overwritten")
+
+
+def write_new(folder: Path, contents: Mapping[str, str | bytes]) -> None:
+    """Write several files that must not exist yet: all of them, or none."""
+    for name in contents:
+        require_new(folder / name)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        for name, content in contents.items():
+            write(folder / name, content)
+    except BaseException:
+        for name in contents:
+            (folder / name).unlink(missing_ok=True)
+        raise

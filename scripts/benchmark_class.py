@@ -1,4 +1,4 @@
-"""Time `homework grade` on a class in which everyone hands in the whole ladder.
+"""Time `homework grade` on a class in which everyone hands in every exercise.
 
     python scripts/benchmark_class.py 300
 
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES
 
 SOLUTIONS = Path(__file__).parents[1] / "tests" / "homework"
 
@@ -28,5 +28,5 @@ if __name__ == "__main__":
         subprocess.run(command, cwd=scratch, check=True)
         seconds = time.perf_counter() - start
         with open(Path(scratch, "grades.csv"), encoding="utf-8-sig") as file:
-            assert [row["total"] for row in csv.DictReader(file)] == [str(len(LADDER))] * count
+            assert [row["total"] for row in csv.DictReader(file)] == [str(len(NAMES))] * count
         print(f"{count} students in {seconds:.1f} s")

@@ -1,27 +1,18 @@
 """minidecode homework"""
 
-import io
 import secrets
 import shlex
 import sys
-import tempfile
-from contextlib import chdir, redirect_stdout
-from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from minidecode import saving
 from minidecode.cli.options import given_texts, setting_options
-from minidecode.generation.settings import parse
 from minidecode.model import DEFAULT_MODEL, load
-from minidecode.models.rnn.network import RNN
 
 # Each command imports the grader itself, so that the other commands start without it.
-if TYPE_CHECKING:
-    from minidecode.homework.assignment import Assignment
-    from minidecode.homework.handin import Files
 
 RUN_SETTINGS = {
     "max_new_tokens": 20,
@@ -72,32 +63,13 @@ def list_exercises() -> None:
 def start(folder: Path, names: tuple[str, ...]) -> None:
     """Write a file to fill in for each EXERCISE, or for all. Your work is never overwritten."""
     from minidecode.homework import handout
-    from minidecode.homework.assignment import Assignment
 
-    given = Assignment.beside(folder) if folder.is_dir() else Assignment({})
-    exercises = list(
-        given.only(names).points if names else given.points or Assignment.parse([]).points
-    )
-    new = handout.start(folder, exercises)
-    for exercise in exercises:
-        print(f"{'wrote' if exercise in new else 'kept '} {folder / exercise.name}.py")
-    first = exercises[0].name
+    written = handout.start(folder, names)
+    for name, is_new in written.items():
+        print(f"{'wrote' if is_new else 'kept '} {folder / name}.py")
+    first = next(iter(written))
     print(f"\nBegin with {folder / first}.py: its docstring is the task. Then grade it with")
     print(f"    minidecode homework check {shlex.quote(folder.as_posix())} {first}")
-
-
-def to_check(
-    work: Path, names: tuple[str, ...], limit: float | None
-) -> tuple["Assignment", "Files"]:
-    """The named exercises, or else the handout's, or else those that the student has files for."""
-    from minidecode.homework import handin
-    from minidecode.homework.assignment import Assignment
-
-    files, assignment = handin.read_one(work), Assignment.beside(work)
-    if not (names or assignment.points) and not (names := handin.attempted(files)):
-        raise ValueError(f"{work} has no exercise files: `minidecode homework start` writes them")
-    assignment = assignment.only(names) if names else assignment
-    return replace(assignment, time_limit=limit or assignment.time_limit), files
 
 
 @homework.command()
@@ -110,7 +82,9 @@ def check(work: Path, names: tuple[str, ...], time_limit: float | None) -> None:
     With no EXERCISE, this grades those of the handout or, if there is none, all that WORK has. It
     exits with 0 if all pass, and 1 if not.
     """
-    assignment, files = to_check(work, names, time_limit)
+    from minidecode.homework.assignment import open_work
+
+    assignment, files = open_work(work, names, time_limit)
     verdicts = assignment.grade(files)
     print(*verdicts, sep="\n")
     print(f"{sum(map(bool, verdicts))} of {len(verdicts)} passed: {assignment.summary(verdicts)}")
@@ -137,46 +111,31 @@ def run(
     work: Path, prompt: str | None, name: str, time_limit: float | None, **settings: Any
 ) -> None:
     """Generate from PROMPT in several ways, with each function in WORK that earns marks."""
-    from minidecode.homework import handin
-    from minidecode.homework.generate import generate_each_way
-    from minidecode.homework.program import Program
+    from minidecode.homework import demo
 
-    if settings["seed"] is None:
-        settings["seed"] = secrets.randbelow(10_000)
-    for setting, value in settings.items():  # one at a time: `generate` cannot take them together
-        parse({setting: value} | ({"num_beams": 2} if setting == "length_penalty" else {}))
-    assignment, files = to_check(work, (), time_limit)
-    credits = {verdict.exercise: verdict.credit for verdict in assignment.grade(files)}
-    nothing = ValueError(f"nothing in {work} that this model uses passes `homework check` yet")
-    if not any(credits.values()):
-        raise nothing
-    claims, program = handin.locate(files, assignment.points), cache(partial(Program, files))
-    with tempfile.TemporaryDirectory() as aside, chdir(aside), redirect_stdout(io.StringIO()):
-        own = {name: program(claims[name][0]).function(name) for name in credits if credits[name]}
-
+    settings = demo.checked_settings({key: settings[key] for key in RUN_SETTINGS})
+    credits, own = demo.load_work(work, time_limit)
     model = load(name)
-    is_rnn = isinstance(model.network, RNN)
-    if prompt is None:
-        prompt = "Do you know where my father is?" if is_rnn else "Once upon a time"
-    [prompt] = given_texts(prompt)
-    task = "rewrites its prompt, or replies to it" if is_rnn else "continues its prompt"
-    used = "Settings, for the ways that sample or search: " + ", ".join(
-        f"{key}={settings[key]}" for key in RUN_SETTINGS
-    )
-    click.echo(f"{name} {task}: {prompt!r}\n{click.wrap_text(used)}\n", err=True)
-    unused = list(own)
-    for way, yours, text in generate_each_way(model, prompt, own, settings):
+    task, example = "continues its prompt", "Once upon a time"
+    if not model.codec.continues_prompt:
+        task, example = "rewrites its prompt, or replies to it", "Do you know where my father is?"
+    [prompt] = given_texts(example if prompt is None else prompt)
+    click.echo(f"{name} {task}: {prompt!r}", err=True)
+    _note("Settings, for the ways that sample or search", [f"{k}={v}" for k, v in settings.items()])
+    click.echo(err=True)
+    used = []
+    for way, yours, text in demo.generate_each_way(model, prompt, own, settings):
         print(f"{way}, with your {', '.join(yours)}\n    {text}", flush=True)
-        unused = [each for each in unused if each not in yours]
-    if len(unused) == len(own):
-        raise nothing
-    failing = [name for name in credits if name not in own]
-    for why, skipped in (
-        ("not passing yet", failing),
-        ("not called directly with this model", unused),
-    ):
-        if skipped:
-            click.echo("\n" + click.wrap_text(f"Skipped, {why}: {', '.join(skipped)}"), err=True)
+        used += yours
+    if not used:
+        raise ValueError(f"nothing in {work} that this model uses passes `homework check` yet")
+    _note("Skipped, not passing yet", [each for each in credits if each not in own])
+    _note("Skipped, not called directly with this model", [n for n in own if n not in used])
+
+
+def _note(heading: str, items: list[str]) -> None:
+    if items:
+        click.echo("\n" + click.wrap_text(f"{heading}: {', '.join(items)}"), err=True)
 
 
 @homework.command(short_help="Write a handout and a Gradescope autograder.")
@@ -196,7 +155,6 @@ def build(
     """
     from minidecode.homework import gradescope, handout
     from minidecode.homework.assignment import Assignment
-    from minidecode.homework.saving import new_files
 
     asked = Assignment.parse(choices, seed or secrets.randbits(48) + 1, time_limit)
     assignment = gradescope.fitted(asked)
@@ -205,9 +163,7 @@ def build(
         "handout.ipynb": handout.as_notebook(assignment).encode(),
         "autograder.zip": gradescope.autograder(assignment),
     }
-    with new_files(folder, list(contents)) as aside:
-        for name, content in contents.items():
-            (aside / name).write_bytes(content)
+    saving.write_new(folder, contents)
     if assignment != asked:
         print(f"Each exercise gets {assignment.time_limit:g} s, to fit Gradescope's 10 minutes.")
     print(f"Give the students {folder / 'handout.zip'} or {folder / 'handout.ipynb'}.")
@@ -240,12 +196,11 @@ def grade(
     from minidecode.homework.assignment import Assignment
     from minidecode.homework.gradebook import write_grades
     from minidecode.homework.roster import read_class
-    from minidecode.homework.saving import new_files
 
     assignment = Assignment.parse(choices, seed, time_limit)
     students, ignored = read_class(submissions, assignment.points)
     if ignored:
         click.echo(f"Left out, as no student's work: {', '.join(map(repr, ignored))}", err=True)
-    with new_files(output.parent, [output.name]) as aside:
-        write_grades(assignment, students, aside / output.name)
-    print(f"Graded {len(students)} submission{'s' * (len(students) != 1)} into {output}")
+    write_grades(assignment, students, output)
+    noun = "submission" if len(students) == 1 else "submissions"
+    print(f"Graded {len(students)} {noun} into {output}")

@@ -1,14 +1,15 @@
 """Reimplement each piece of minidecode, and have it graded. docs/homework.md is the manual.
 
-What is asked      exercise.py (the form), inputs.py, exercises/ (one file each), ladder.py
-What came back     roster.py (whose files), handin.py (which file), program.py (its functions)
-Grading            observe.py runs a function, child.py isolates that, judge.py gives the marks
-For a course       assignment.py, handout.py, gradescope.py
-`homework run`     generate.py
+Exercises     exercise.py (the form), inputs.py, exercises/ (built in), custom.py (an instructor's)
+Submissions   archives.py, roster.py (whose files), submission.py (which file), parsing.py
+Running       program.py loads a function, observe.py calls it, and worker.py isolates both
+Marks         judge.py, with answers.py (equal or not) and feedback.py
+Courses       assignment.py, handout.py, recording.py, gradescope.py, gradebook.py
+`run`         demo.py
 """
 
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.assignment import check
-from minidecode.homework.compare import as_distribution
 from minidecode.homework.exercise import Exercise, Mistake
 from minidecode.homework.inputs import Draws, Toy, real_logits, small_logits
 from minidecode.homework.judge import Verdict

@@ -5,21 +5,22 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from minidecode.homework import handin, ladder, recording
-from minidecode.homework.child import OUT_OF_TIME, Job, run_jobs
-from minidecode.homework.compare import unpack
+from minidecode.homework import custom, recording, submission
 from minidecode.homework.exercise import Exercise
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.inputs import Function
-from minidecode.homework.judge import Outcome, Verdict, judge
+from minidecode.homework.judge import TIME_LIMIT, Verdict, judge
 from minidecode.homework.observe import observe
+from minidecode.homework.packing import unpack
+from minidecode.homework.worker import Worker
 
 FILE_NAME = "assignment.json"
-TIME_LIMIT = 20.0  # seconds for each exercise
 
 
 @dataclass(frozen=True)
@@ -30,32 +31,28 @@ class Assignment:
 
     @staticmethod
     def parse(choices: Sequence[str], seed: int = 0, time_limit: float | None = None) -> Assignment:
-        """Each choice is EXERCISE or EXERCISE=POINTS. No choices means the whole ladder."""
+        """Each choice is EXERCISE or EXERCISE=POINTS. No choices means every built-in exercise."""
         points: dict[Exercise, float] = {}
-        for choice in choices or LADDER:
+        for choice in choices or NAMES:
             name, equals, worth = choice.partition("=")
-            exercise = ladder.find(name)
+            exercise = _find(name, (), seed)
             if equals and not re.fullmatch(r"\d{1,6}(\.\d+)?|\.\d+", worth):
                 raise ValueError(f"{choice}: points must be a number such as 2 or 0.5")
             if any(exercise.name == other.name for other in points):
                 raise ValueError(f"{exercise.name} is listed twice")
-            if not ladder.is_built_in(exercise) and (flaw := ladder.unsolved(exercise, seed)):
-                raise ValueError(f"{name} is not a usable exercise: {flaw}")
             points[exercise] = float(worth or 1)
-        points = {exercise: points[exercise] for exercise in ladder.in_order(points)}
-        return Assignment(points, seed, time_limit or TIME_LIMIT)
+        return Assignment(_in_order(points), seed, time_limit or TIME_LIMIT)
 
     def only(self, names: Sequence[str]) -> Assignment:
         """These exercises, at the points that they have here, or else at 1."""
-        own = {exercise.name: exercise for exercise in self.points}
-        chosen = ladder.in_order({ladder.find(name, own): None for name in names})
-        return replace(self, points={exercise: self.points.get(exercise, 1) for exercise in chosen})
+        chosen = [_find(name, self.points, self.seed) for name in names]
+        return replace(self, points=_in_order({e: self.points.get(e, 1) for e in chosen}))
 
     def to_json(self) -> str:
         """All that is needed to grade, and no solution: an instructor's exercise is recorded."""
         exercises = [
             {"name": exercise.name, "points": points}
-            | ({} if ladder.is_built_in(exercise) else recording.record(exercise, self.seed))
+            | ({} if _is_built_in(exercise) else recording.record(exercise, self.seed))
             for exercise, points in self.points.items()
         ]
         settings = {"format": 1, "seed": self.seed, "time_limit": self.time_limit}
@@ -71,42 +68,26 @@ class Assignment:
     def load(file: Path) -> Assignment:
         try:
             saved = json.loads(file.read_bytes(), object_hook=unpack)
-            points = {
-                recording.replay(e) if "task" in e else ladder.find(e["name"]): float(e["points"])
-                for e in saved["exercises"]
-            }
+            points = {}
+            for each in saved["exercises"]:
+                exercise = recording.replay(each) if "task" in each else _find(each["name"], (), 0)
+                points[exercise] = float(each["points"])
             return Assignment(points, int(saved["seed"]), float(saved["time_limit"]))
         except (ValueError, LookupError, TypeError) as error:
             raise ValueError(f"{file} cannot be read ({error}): copy it from the handout") from None
 
-    def grade(self, files: handin.Files) -> list[Verdict]:
-        """The verdicts of `check`, `grade` and Gradescope all come from here."""
-        claims = handin.locate(files, self.points)
-        outcomes: dict[str, list[Outcome]] = {exercise.name: [] for exercise in self.points}
-        jobs: list[Job] = []
-        for exercise in self.points:
-            try:
-                jobs += self.jobs(exercise, handin.answer_file(files, exercise.name, claims))
-            except ValueError as error:
-                outcomes[exercise.name].append(str(error))
-        for job, outcome in run_jobs(files, jobs):
-            outcomes[job.exercise].append(outcome)
-        return [judge(exercise, outcomes[exercise.name], self.seed) for exercise in self.points]
-
-    def jobs(self, exercise: Exercise, path: str) -> Iterator[Job]:
-        """Half of the time is for the ordinary inputs, and the other aspects share the rest."""
-        first, *others = aspects = exercise.graded_on(self.seed)
-        for aspect in aspects:
-            parts = 1 if not others else 2 if aspect is first else 2 * len(others)
-            cases, seconds = [case.inputs for case in aspect.cases], self.time_limit / parts
-            yield Job(exercise.name, path, exercise.call, cases, aspect is first, seconds)
-
-    def grade_patiently(self, files: handin.Files) -> list[Verdict]:
-        """A computer that was busy or asleep makes right answers late too, so they get a retry."""
-        verdicts = dict(zip(self.points, self.grade(files)))
-        if late := [e for e, verdict in verdicts.items() if OUT_OF_TIME in verdict.feedback]:
-            verdicts |= zip(late, replace(self, points=dict.fromkeys(late, 0)).grade(files))
-        return list(verdicts.values())
+    def grade(self, files: submission.Files) -> list[Verdict]:
+        claims, verdicts = submission.locate(files, self.points), []
+        with closing(Worker(files)) as worker:
+            for exercise in self.points:
+                try:
+                    path = submission.answer_file(files, exercise.name, claims)
+                except ValueError as error:
+                    verdicts.append(Verdict(exercise.name, 0, str(error)))
+                    continue
+                run = partial(worker.run, path)
+                verdicts.append(judge(exercise, run, self.seed, self.time_limit))
+        return verdicts
 
     def marks(self, verdicts: Sequence[Verdict]) -> list[float]:
         return [round(points * v.credit, 6) for points, v in zip(self.points.values(), verdicts)]
@@ -124,9 +105,44 @@ def check(function: Function, exercise: str | None = None, handout: str | Path =
     """
     name = exercise or str(getattr(function, "__name__", function))
     [task] = Assignment.beside(Path(handout)).only([name]).points
-    outcomes = [
-        observe(function, task.name, task.call, [case.inputs for case in aspect.cases], not number)
-        for number, aspect in enumerate(task.graded_on(0))
-    ]
-    print(verdict := judge(task, outcomes))
+    print(verdict := judge(task, partial(observe, function)))
     return verdict
+
+
+def open_work(
+    work: Path, names: Sequence[str], time_limit: float | None
+) -> tuple[Assignment, submission.Files]:
+    """A student's files, and what to grade: `names`, or else the handout, or else what is there."""
+    files, assignment = submission.read_path(work), Assignment.beside(work)
+    if names or not assignment.points:
+        assignment = assignment.only(names or submission.attempted(files))
+    if not assignment.points:
+        raise ValueError(f"{work} has no exercise files: `minidecode homework start` writes them")
+    return replace(assignment, time_limit=time_limit or assignment.time_limit), files
+
+
+def _find(choice: str, handout: Collection[Exercise], seed: int) -> Exercise:
+    """The exercise in a file, or the one with a name. top-p and Top_P.py mean top_p."""
+    if custom.is_exercise_file(Path(choice)):
+        return custom.load_exercise(Path(choice), seed)
+    name = choice.lower().replace("-", "_").removesuffix(".py")
+    for exercise in handout:
+        if exercise.name.lower() == name:
+            return exercise
+    if name not in NAMES:
+        known = dict.fromkeys([*(exercise.name for exercise in handout), *NAMES])
+        raise ValueError(
+            f"there is no exercise {choice!r}. Give a .py file that sets EXERCISE, or choose from: "
+            + ", ".join(known)
+        )
+    return built_in(name)
+
+
+def _is_built_in(exercise: Exercise) -> bool:
+    return exercise.name in NAMES and exercise is built_in(exercise.name)
+
+
+def _in_order(points: dict[Exercise, float]) -> dict[Exercise, float]:
+    """The built-in exercises in the order to do them, and then any others."""
+    ranks = {name: rank for rank, name in enumerate(NAMES)}
+    return dict(sorted(points.items(), key=lambda item: ranks.get(item[0].name, len(ranks))))

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from minidecode.homework.compare import as_given
+from minidecode.homework.answers import as_given
 from minidecode.homework.inputs import Arguments, Function
-from minidecode.homework.observe import Observation, holds_arrays, result_of
+from minidecode.homework.observe import Observation, holds_arrays, observe_exactly
 
 ORDINARY_SHARE = 0.7
 UNCHANGED = "inputs left unchanged"
@@ -70,7 +70,7 @@ EXP_OVERFLOWS = Symptom(
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One set of arguments. It remembers what the solution and the mistakes make of them."""
+    """One set of arguments, with a cache of the solution's and the mistakes' results on them."""
 
     inputs: Arguments
     call: Function
@@ -79,7 +79,7 @@ class Case:
 
     def result(self, function: Function) -> Observation:
         if function not in self.results:
-            self.results[function] = result_of(function, self.inputs, self.call)
+            self.results[function] = observe_exactly(function, self.inputs, self.call)
         return self.results[function]
 
 
@@ -127,6 +127,10 @@ class Exercise:
     def parameters(self) -> list[str]:
         return list(inspect.signature(self.solution).parameters)
 
+    @property
+    def starter_code(self) -> str:
+        return textwrap.dedent(self.starter).strip()
+
     def graded_on(self, seed: int) -> Sequence[Aspect]:
         """The aspects, each with its public cases and then, unless `seed` is 0, its hidden ones."""
         return [_aspect(make, self.call, seed) for make in self.aspects]
@@ -159,7 +163,7 @@ class Exercise:
             commands="" if in_notebook else COMMANDS.format(name=self.name),
             parameters=", ".join(self.parameters),
             task=textwrap.indent(task, "    ").lstrip(),
-            body=textwrap.indent(textwrap.dedent(self.starter).strip(), "    "),
+            body=textwrap.indent(self.starter_code, "    "),
         )
 
 

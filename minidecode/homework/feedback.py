@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minidecode.homework.compare import as_array, as_given, close
+from minidecode.homework.answers import as_array, as_given, close
 from minidecode.homework.exercise import Case, Exercise
-from minidecode.homework.inputs import FEWEST_DRAWS, Draws, Toy
+from minidecode.homework.inputs import MIN_DRAWS, Draws, Toy
 from minidecode.homework.observe import Observation
 from minidecode.testing import Mismatch, assert_counts_match
 
@@ -32,7 +32,7 @@ def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
 
 def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: float) -> list[str]:
     """A line for each result that came too often or too seldom, the impossible first."""
-    if sum(counts.values()) < FEWEST_DRAWS:
+    if sum(counts.values()) < MIN_DRAWS:
         return [f"result {result[:200]} is impossible" for result in counts.keys() - probabilities]
     try:
         assert_counts_match(counts, probabilities, alpha=alpha)

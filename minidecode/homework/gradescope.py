@@ -1,15 +1,15 @@
-"""Make the Gradescope autograder, and be that autograder once it is uploaded."""
+"""Build the Gradescope autograder. Once it is uploaded, this module is its main program."""
 
 import json
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from minidecode.homework import handin
+from minidecode.homework.archives import zipped
 from minidecode.homework.assignment import FILE_NAME, Assignment
 from minidecode.homework.handout import package_files, requirements
 from minidecode.homework.judge import Verdict
-from minidecode.homework.saving import zipped
+from minidecode.homework.submission import TooLarge, read_path
 
 # By default Gradescope stops an autograder after 10 minutes, and the student then gets nothing.
 # Two of those minutes are kept for starting processes and for judging.
@@ -51,8 +51,8 @@ def autograder(assignment: Assignment) -> bytes:
 
 def run_autograder(assignment: Assignment, submission: Path, results: Path) -> None:
     try:
-        verdicts = assignment.grade(handin.read_one(submission))
-    except handin.TooLarge as error:
+        verdicts = assignment.grade(read_path(submission))
+    except TooLarge as error:
         verdicts = [Verdict(exercise.name, 0, str(error)) for exercise in assignment.points]
     tests = [
         {

@@ -2,17 +2,18 @@
 
 import base64
 import json
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
+from minidecode import saving
+from minidecode.homework.archives import zipped
 from minidecode.homework.assignment import FILE_NAME, Assignment
-from minidecode.homework.exercise import Exercise
-from minidecode.homework.handin import named_for
+from minidecode.homework.exercises import NAMES
 from minidecode.homework.observe import PACKAGE
-from minidecode.homework.saving import new_files, zipped
+from minidecode.homework.submission import named_for
 
 INTRODUCTION = """\
 # Homework: how language models turn logits into text
@@ -43,15 +44,17 @@ from minidecode.homework import check
 check = functools.partial(check, handout=_grader.name)"""
 
 
-def start(folder: Path, exercises: Collection[Exercise]) -> list[Exercise]:
-    """Write the stubs that the folder does not have yet, and return which those were."""
+def start(folder: Path, names: Sequence[str]) -> dict[str, bool]:
+    """Write the stubs that the folder lacks. Return, for each exercise, whether its file is new.
+
+    With no names, the exercises are those of the folder's handout, or else all.
+    """
+    given = Assignment.beside(folder) if folder.is_dir() else Assignment({})
+    exercises = given.points if given.points and not names else given.only(names or NAMES).points
     names = [exercise.name for exercise in exercises]
     taken = {named_for(path.name, names) for path in folder.glob("*")}
-    new = [exercise for exercise in exercises if exercise.name not in taken]
-    with new_files(folder, [f"{exercise.name}.py" for exercise in new]) as aside:
-        for exercise in new:
-            (aside / f"{exercise.name}.py").write_text(exercise.stub(), encoding="utf-8")
-    return new
+    saving.write_new(folder, {f"{e.name}.py": e.stub() for e in exercises if e.name not in taken})
+    return {name: name not in taken for name in names}
 
 
 def as_zip(assignment: Assignment) -> bytes:
@@ -62,14 +65,10 @@ def as_zip(assignment: Assignment) -> bytes:
 def as_notebook(assignment: Assignment) -> str:
     carried = base64.b64encode(zipped(package_files() | _public(assignment))).decode()
     needs = " ".join(f'"{need}"' for need in requirements())
-    cells = [
-        _cell("markdown", _introduction(assignment, FOR_NOTEBOOK)),
-        _cell(
-            "code", SETUP.format(needs=needs, carried=carried), cellView="form"
-        ),  # Colab folds it
-    ]
+    setup = _cell("code", SETUP.format(needs=needs, carried=carried), cellView="form")  # folded
+    cells = [_cell("markdown", _introduction(assignment, FOR_NOTEBOOK)), setup]
     for exercise, points in assignment.points.items():
-        heading = f"## `{exercise.name}` ({points:g} point{'s' * (points != 1)})"
+        heading = f"## `{exercise.name}` ({points:g} {'point' if points == 1 else 'points'})"
         code = f"{exercise.stub(in_notebook=True)}\n\ncheck({exercise.name});"
         cells += [_cell("markdown", heading), _cell("code", code)]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -17,7 +17,7 @@ Inputs = Iterator[Arguments]
 SIZES = [2, 3, 3, 4, 4, 5, 5, 6, 8, 8, 12, 12, 30]  # of small vocabularies
 REAL_SIZE = 50_257  # GPT-2's vocabulary
 REAL_OFFSETS = 100.0, -110.0  # in float32, exp gives inf at the first and 0 at the second
-FEWEST_DRAWS = 300  # with fewer, counts say too little, and each result need only be possible
+MIN_DRAWS = 300  # with fewer, counts say too little, and each result need only be possible
 
 
 def small_logits(rng: Generator, size: int) -> Array:
@@ -29,6 +29,9 @@ def real_logits() -> list[Array]:
     """Two rows like a real model's: float32, far from 0, a few likely tokens and a long tail."""
     ranks = np.random.default_rng(0).permutation(REAL_SIZE) + 1
     return [(offset - 1.5 * np.log(ranks)).astype(np.float32) for offset in REAL_OFFSETS]
+
+
+REAL_BEST = tuple(np.argsort(-real_logits()[0])[:9].tolist())  # the likeliest tokens in both rows
 
 
 def normal(rng: Generator, *shape: int) -> Array:

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from minidecode.escaping import printable
-from minidecode.homework.compare import same
-from minidecode.homework.exercise import UNCHANGED, Aspect, Case, Exercise, Mistake, Symptom
+from minidecode.homework.answers import same
+from minidecode.homework.exercise import UNCHANGED, Case, Exercise, Mistake, Symptom
 from minidecode.homework.feedback import miscounts, what_went_wrong
 from minidecode.homework.inputs import Draws, Function
-from minidecode.homework.observe import NOT_STARTED, Observation
+from minidecode.homework.observe import NOT_STARTED, Failure, Observation, Runner, Trial
 from minidecode.testing import total_variation
 
-# What came of one aspect: an observation for each of its cases, or why there are none.
-Outcome = Sequence[Observation] | str
-Trials = dict[Case, Observation]
-# What comes of reading an answer that is not even the right kind of thing.
+TIME_LIMIT = 20.0  # seconds for each exercise
+Observations = dict[Case, Observation]
+# The errors from reading an answer of the wrong type or shape.
 WRONG_KIND = LookupError, TypeError, ValueError, OverflowError
 OVERWRITES = Mistake("overwrites its input", "The caller still needs that array.")
 
@@ -29,6 +28,7 @@ class Verdict:
     credit: float  # the share of the exercise's points that was earned, from 0 to 1
     feedback: str = field(default="", repr=False)
     mistakes: tuple[str, ...] = ()  # the names of the known mistakes that it shows
+    timed_out: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "feedback", printable(self.feedback))
@@ -49,43 +49,55 @@ class Verdict:
         return f"{head}: {self.feedback}" if self.feedback else head
 
 
-def judge(exercise: Exercise, outcomes: Sequence[Outcome], seed: int = 0) -> Verdict:
-    """Nothing counts until the ordinary inputs pass: a constant is right on some edge cases."""
+def judge(
+    exercise: Exercise, run: Runner, seed: int = 0, time_limit: float = TIME_LIMIT
+) -> Verdict:
+    """Grade one exercise. Every grade, in a notebook, a terminal or Gradescope, comes from here."""
     aspects, shares = exercise.graded_on(seed), exercise.shares(seed)
-    lost, paragraphs, named = 0.0, [], list[Mistake | Symptom]()
-    passed: Trials = {}
-    for aspect, outcome in zip(aspects, outcomes):
-        problem, mistakes = _problem(exercise, aspect, outcome, passed)
-        if problem and aspect is aspects[0]:
-            return Verdict(exercise.name, 0, problem, tuple(each.name for each in mistakes))
+    lost, paragraphs, named = 0.0, list[str](), list[str]()
+    changed = timed_out = False
+    passed: Observations = {}
+    for aspect in aspects:
+        # Half of the time is for the ordinary inputs, and the other aspects share the rest.
+        is_ordinary, others = aspect is aspects[0], len(aspects) - 1
+        seconds = time_limit / (min(len(aspects), 2) if is_ordinary else 2 * others)
+        inputs = [case.inputs for case in aspect.cases]
+        outcome = run(Trial(exercise.name, exercise.call, inputs, seconds, is_ordinary))
+        if isinstance(outcome, Failure):
+            problem = outcome.message
+            timed_out |= outcome.timed_out
+        else:
+            problem, mistakes = _problem(exercise, dict(zip(aspect.cases, outcome)), passed)
+            named += [mistake.name for mistake in mistakes if mistake.name not in named]
+            changed |= any(seen.changed for seen in outcome)
+        if problem and is_ordinary:  # nothing else counts: a constant is right on some edge cases
+            return Verdict(exercise.name, 0, problem, tuple(named), timed_out)
         if problem:
-            lost, named = lost + shares[aspect.name], named + mistakes
+            lost += shares[aspect.name]
             heading = f"{shares[aspect.name]:.0%} is lost on {aspect.name}. {aspect.about}"
             paragraphs.append(f"{textwrap.fill(heading, 94)}\n{problem}")
-    if any(seen.changed for each in outcomes if not isinstance(each, str) for seen in each):
-        lost, named = lost + shares[UNCHANGED], [*named, OVERWRITES]
+    if changed:
+        lost += shares[UNCHANGED]
+        named.append(OVERWRITES.name)
         paragraphs.append(f"{shares[UNCHANGED]:.0%} is lost on {UNCHANGED}.{_hints([OVERWRITES])}")
-    names = tuple(dict.fromkeys(each.name for each in named))
-    return Verdict(exercise.name, round(1 - lost, 6), "\n\n".join(paragraphs), names)
+    credit = round(1 - lost, 6)
+    return Verdict(exercise.name, credit, "\n\n".join(paragraphs), tuple(named), timed_out)
 
 
 def _problem(
-    exercise: Exercise, aspect: Aspect, outcome: Outcome, passed: Trials
+    exercise: Exercise, observed: Observations, passed: Observations
 ) -> tuple[str, list[Mistake | Symptom]]:
     """What is wrong in one aspect, if anything, and the known mistakes behind it.
 
     `passed` gathers the cases that went right, which rule out any mistake that would fail them.
     """
-    if isinstance(outcome, str):
-        return outcome, []
-    if all(seen.error == NOT_STARTED for seen in outcome):
+    if all(seen.error == NOT_STARTED for seen in observed.values()):
         return NOT_STARTED, []
-    trials = dict(zip(aspect.cases, outcome, strict=True))
-    public = {case: seen for case, seen in trials.items() if not case.hidden}
+    public = {case: seen for case, seen in observed.items() if not case.hidden}
     failed = {case: seen for case, seen in public.items() if not is_right(exercise, case, seen)}
     passed |= {case: seen for case, seen in public.items() if case not in failed}
     if not failed:
-        right = all(is_right(exercise, case, trials[case]) for case in trials if case.hidden)
+        right = all(is_right(exercise, case, observed[case]) for case in observed if case.hidden)
         return "" if right else "It fails on a hidden input.", []
     mistakes = _mistakes(exercise, passed | failed, failed)
     return what_went_wrong(exercise, *next(iter(failed.items()))) + _hints(mistakes), mistakes
@@ -102,7 +114,7 @@ def is_right(exercise: Exercise, case: Case, seen: Observation) -> bool:
 def _alike(
     exercise: Exercise, case: Case, seen: Observation, known: Observation, alpha: float
 ) -> bool:
-    """Did it do as a known function does? A random one that does is missed with chance `alpha`."""
+    """Whether two results match. For counts, `alpha` is the chance of a false mismatch."""
     if seen.error or known.error:  # two failures are alike only if their messages are
         return seen.error.splitlines()[-1:] == known.error.splitlines()[-1:]
     if isinstance(case.inputs[-1], Draws):
@@ -114,7 +126,9 @@ def _alike(
         return False
 
 
-def _mistakes(exercise: Exercise, trials: Trials, failed: Trials) -> list[Mistake | Symptom]:
+def _mistakes(
+    exercise: Exercise, observed: Observations, failed: Observations
+) -> list[Mistake | Symptom]:
     """The known mistakes for which there is evidence.
 
     A symptom is evidence by itself. A wrong solution is evidence if the student's gives the very
@@ -127,10 +141,10 @@ def _mistakes(exercise: Exercise, trials: Trials, failed: Trials) -> list[Mistak
             shown = {c for c, seen in failed.items() if _shows(exercise, symptom, c, seen)}
             symptoms += [symptom] if shown else []
             unexplained -= shown
-    trials = {c: seen for c, seen in trials.items() if c in unexplained or c not in failed}
+    observed = {c: seen for c, seen in observed.items() if c in unexplained or c not in failed}
 
     matches = [
-        (mistake, _explained(exercise, version, trials, unexplained))
+        (mistake, _explained(exercise, version, observed, unexplained))
         for mistake in exercise.mistakes
         if isinstance(mistake, Mistake)
         for version in mistake.versions
@@ -151,12 +165,14 @@ def _shows(exercise: Exercise, symptom: Symptom, case: Case, seen: Observation) 
         return False
 
 
-def _explained(exercise: Exercise, wrong: Function, trials: Trials, failed: set[Case]) -> set[Case]:
+def _explained(
+    exercise: Exercise, wrong: Function, observed: Observations, failed: set[Case]
+) -> set[Case]:
     """The failures that a wrong solution explains: none, if it fails in any way of its own."""
     explained = set()
-    for case in sorted(trials, key=lambda case: case not in failed):
+    for case in sorted(observed, key=lambda case: case not in failed):
         known = case.result(wrong)
-        if _alike(exercise, case, trials[case], known, alpha=1e-3):
+        if _alike(exercise, case, observed[case], known, alpha=1e-3):
             explained.add(case)
         elif not _is_right_too(exercise, case, known):
             return set()

@@ -1,11 +1,11 @@
-"""Run a function on one set of inputs, and describe what happened as plain data."""
+"""Call a function on an exercise's inputs, and record what happened as plain data."""
 
 import itertools
 import sys
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType, SimpleNamespace
@@ -13,59 +13,87 @@ from typing import Any
 
 import numpy as np
 
-from minidecode.decoders.sampling import Choose
-from minidecode.homework.compare import plain
+from minidecode.homework.answers import plain
 from minidecode.homework.inputs import Arguments, Draws, Function, Toy
 from minidecode.testing import decoder_distribution
 
 PACKAGE = Path(__file__).parents[1]
 NOT_STARTED = "not started"
 HELPERS = "minidecode.step"  # its softmax and log_softmax may be used, except to write softmax
-# A student's own Python may have these, so `check` in a notebook has to look out for them.
+# In a notebook these may be imported already, so calls to them are refused, and not only imports.
 LIBRARIES = "minidecode", "torch", "transformers", "scipy", "jax", "tensorflow", "sklearn", "pandas"
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A request to call a student's function on some inputs. It holds no answers."""
+
+    exercise: str
+    call: Function  # call(the student's function, *inputs) is the answer
+    inputs: Sequence[Arguments]
+    seconds: float
+    refuse_libraries: bool = False  # whether to check for calls to LIBRARIES, which is slow
+
+
+@dataclass(frozen=True)
 class Observation:
+    """What a function did on one set of inputs."""
+
     answer: Any = None  # for a random function, {a result, as text: how often it came}
     error: str = ""
+    asked: Sequence[Any] = ()  # the first few prefixes that it gave to a Toy
     warnings: str = ""  # NumPy's, about overflow and NaN
     changed: bool = False  # whether it wrote to an array that it was given
-    asked: Sequence[Any] = ()  # the first few prefixes that it gave to a Toy
+    undefined: str = ""  # the name, if the error is a NameError
 
 
-def observe(
-    function: Function, name: str, call: Function, cases: Sequence[Arguments], watch: bool
-) -> list[Observation]:
-    """What a student's function does in each case. To `watch` is to see that it is their own."""
+@dataclass(frozen=True)
+class Failure:
+    """Why a trial has no observations."""
+
+    message: str
+    timed_out: bool = False
+
+
+Outcome = list[Observation] | Failure
+Runner = Callable[[Trial], Outcome]
+
+
+def observe(function: Function, trial: Trial) -> list[Observation]:
+    """Run a trial in this process, with no time limit."""
     calls = itertools.count()
 
     def checked(*arguments: Any) -> Any:
-        watched = watch and next(calls) < 5  # no more, because watching is slow
-        result = _own_work(function, name, arguments) if watched else function(*arguments)
-        if result is None and not name.startswith("test_"):
+        if trial.refuse_libraries and next(calls) < 5:
+            result = _call_without_libraries(function, trial.exercise, arguments)
+        else:
+            result = function(*arguments)
+        if result is None and not trial.exercise.startswith("test_"):
             raise RuntimeError("it returned None: did you forget `return`?")
         return result
 
-    return [_observe(checked, inputs, call) for inputs in cases]
+    return [_observe(checked, inputs, trial.call) for inputs in trial.inputs]
 
 
 def _observe(function: Function, inputs: Arguments, call: Function) -> Observation:
-    given, answer, error = _copied(inputs), None, ""
+    given, answer, error, undefined = _copied(inputs), None, "", ""
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
         warnings.simplefilter("default")
         try:
             random = isinstance(inputs[-1], Draws)
             answer = _count(function, *given) if random else plain(call(function, *given))
         except (Exception, SystemExit) as exception:
-            error = described(exception)
+            error = format_error(exception)
+            if isinstance(exception, NameError):
+                undefined = exception.name or ""
     warned = [
         f"NumPy warned at line {warning.lineno}: {warning.message}"
         for warning in caught
-        if warning.category is RuntimeWarning and is_students(warning.filename)
+        if warning.category is RuntimeWarning and is_student_code(warning.filename)
     ]
     asked = [prefix for value in given if isinstance(value, Toy) for prefix in value.asked]
-    return Observation(answer, error, "\n".join(warned[:3]), _changed(inputs, given), asked[:12])
+    changed = _changed(inputs, given)
+    return Observation(answer, error, asked[:12], "\n".join(warned[:3]), changed, undefined)
 
 
 def _count(function: Function, *inputs: Any) -> dict[str, int]:
@@ -81,13 +109,13 @@ def _count(function: Function, *inputs: Any) -> dict[str, int]:
         return [str(plain(function(*each, rng))) for each in arguments]
 
     drawn, again = results(draws.count), results(min(50, draws.count // 4))
-    # Chance from anywhere else could give the same submission another grade tomorrow.
+    # Randomness from anywhere else could give the same submission another grade tomorrow.
     if again != drawn[: len(again)]:
         raise RuntimeError("the same rng gave two results: take all randomness from it")
     return dict(Counter(drawn))
 
 
-def result_of(function: Function, inputs: Arguments, call: Function) -> Observation:
+def observe_exactly(function: Function, inputs: Arguments, call: Function) -> Observation:
     """What an exercise's own solution, or a known mistake, does.
 
     A random one draws with rng.choice(n, p=...) only. It is run once for each way that its choices
@@ -95,7 +123,7 @@ def result_of(function: Function, inputs: Arguments, call: Function) -> Observat
     """
     given = _copied(inputs)
 
-    def one_result(choose: Choose) -> str:
+    def one_result(choose: Function) -> str:
         rng = SimpleNamespace(choice=lambda n, p: int(choose(np.array([p], dtype=float), [0])[0]))
         return str(plain(function(*_copied(given[:-1]), rng)))
 
@@ -105,26 +133,28 @@ def result_of(function: Function, inputs: Arguments, call: Function) -> Observat
                 return Observation(decoder_distribution(one_result))
             return Observation(plain(call(function, *given)))
     except Exception as error:
-        return Observation(error=described(error))
+        return Observation(error=format_error(error))
 
 
-def described(error: BaseException) -> str:
+def format_error(error: BaseException) -> str:
     """The student's own lines that led to an error, and the error."""
     if isinstance(error, NotImplementedError):
         return NOT_STARTED
     frames = traceback.extract_tb(error.__traceback__)
-    lines = traceback.format_list([frame for frame in frames if is_students(frame.filename)][-3:])
+    lines = traceback.format_list(
+        [frame for frame in frames if is_student_code(frame.filename)][-3:]
+    )
     return "".join(lines + traceback.format_exception_only(error))[:2000].rstrip()
 
 
-def is_students(filename: str) -> bool:
+def is_student_code(filename: str) -> bool:
     libraries = PACKAGE, Path(np.__file__).parent, Path(traceback.__file__).parent
     built_in = "<frozen" in filename or filename.endswith(".pyx")
     return not built_in and not any(map(Path(filename).is_relative_to, libraries))
 
 
-def _own_work(function: Function, name: str, arguments: Arguments) -> Any:
-    """Call the function, and raise an error if it has a library do the work."""
+def _call_without_libraries(function: Function, name: str, arguments: Arguments) -> Any:
+    """Call the function, and raise an error if it calls one of LIBRARIES."""
     borrowed, previous = [], sys.getprofile()
 
     def on_call(frame: FrameType, event: str, builtin: Any) -> None:

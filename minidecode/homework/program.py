@@ -12,17 +12,17 @@ import linecache
 import re
 import sys
 import time
-from collections.abc import Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import PurePosixPath
 from types import FrameType, ModuleType
 from typing import Any, cast
 
-from minidecode.homework.exercises import LADDER
-from minidecode.homework.handin import Files, original_name
+from minidecode.homework.exercises import NAMES
 from minidecode.homework.inputs import Function
-from minidecode.homework.observe import HELPERS, described
+from minidecode.homework.observe import HELPERS, format_error
+from minidecode.homework.parsing import parse
+from minidecode.homework.submission import Files, original_name, suffix_of
 
 
 class Program:
@@ -31,61 +31,44 @@ class Program:
     def __init__(self, files: Files, path: str) -> None:
         self.files, self.path = files, path
         self.functions: dict[str, Function] = {}
-        self.failures: list[tuple[str, str]] = []  # the text of a statement, and its error
-        self.allowance = 1.0  # seconds for a statement that is not a definition or an import
+        self.failures: dict[str, str] = {}  # the error of each failed statement, by its text
+        self.allowance = 1.0  # seconds for a statement that is not an import
         sys.meta_path[:] = [self, *(f for f in sys.meta_path if not isinstance(f, Program))]
-        sys.modules[f"<{path}>"] = module = ModuleType(f"<{path}>")  # as dataclasses expect
+        sys.modules[f"<{path}>"] = module = ModuleType(f"<{path}>")  # dataclasses look it up
         self.run(path, module)
 
     def function(self, name: str) -> Function:
         if name not in self.functions:
-            raise ValueError(f"{self.path} has no function named {name}{self.failures_of(name)}")
+            raise ValueError(f"{self.path} has no function named {name}{self.why_undefined(name)}")
         return self.functions[name]
 
-    def failures_of(self, name: str) -> str:
-        """The errors in the statements that might have defined a name."""
-        errors = [
-            error for text, error in self.failures if re.search(rf"\b{name}\b|import \*", text)
-        ]
-        return "".join(f"\nA statement that may define {name} failed:\n{e}" for e in errors[:1])
+    def why_undefined(self, name: str) -> str:
+        """The error in the first failed statement that might have defined a name, if any."""
+        for text, error in self.failures.items():
+            if name in re.split(r"\W", text) or "import *" in text:
+                return f"\nA statement that may define {name} failed:\n{error}"
+        return ""
 
     def run(self, path: str, module: ModuleType) -> None:
-        names, cells = vars(module), self.files[path].cells
+        names = vars(module)
         names |= {"__file__": path, "__builtins__": vars(builtins) | {"__import__": self._import}}
-        for number, cell in enumerate(cells, 1):
-            place = f"{path}, code cell {number}" if path.lower().endswith(".ipynb") else path
-            lines = cell.split("\n")
-            linecache.cache[place] = len(cell), None, [f"{line}\n" for line in lines], place
-            for statement in self._parse(lines.copy(), place):
+        for number, cell in enumerate(self.files[path].cells, 1):
+            place = path if suffix_of(path) == ".py" else f"{path}, code cell {number}"
+            lines = [f"{line}\n" for line in cell.split("\n")]
+            linecache.cache[place] = len(cell), None, lines, place  # for tracebacks
+            statements, broken = parse(cell, place)
+            self.failures |= {text: format_error(error) for text, error in broken.items()}
+            for statement in statements:
                 try:
                     self._execute(statement, place, names)
                 except BaseException as error:
-                    text = "\n".join(lines[statement.lineno - 1 : statement.end_lineno])
-                    self.failures.append((text, described(error)))
+                    text = "".join(lines[statement.lineno - 1 : statement.end_lineno])
+                    self.failures[text] = format_error(error)
                 if path == self.path:  # a later `top_k = 40` does not lose the function top_k
                     self.functions |= {name: f for name, f in names.items() if callable(f)}
 
-    def _parse(self, lines: list[str], place: str) -> Sequence[ast.stmt]:
-        """The statements of a cell, less its shell lines, its magics and what does not parse."""
-        while any(lines):
-            try:
-                return ast.parse("\n".join(lines), place).body
-            except (SyntaxError, ValueError) as error:
-                earlier = re.search(r"on line (\d+)", str(error))  # where an empty block began
-                number = int(earlier[1]) if earlier else getattr(error, "lineno", None) or 1
-                at = min(number, len(lines)) - 1
-                if magic := re.match(r"(\s*)[!%]", lines[at]):
-                    lines[at] = magic[1] + "pass"
-                    continue
-                starts = [i for i, line in enumerate(lines) if re.match(r"[^\s#)\]}]", line)]
-                start = max((i for i in starts if i <= at), default=0)
-                end = min((i for i in starts if i > at), default=len(lines))
-                self.failures.append(("\n".join(lines[start:end]), described(error)))
-                lines[start:end] = [""] * (end - start) if any(lines[start:end]) else []
-        return []
-
     def _execute(self, statement: ast.stmt, place: str, names: dict[str, Any]) -> None:
-        """Run a statement. An experiment that takes long is cut short, and the next one sooner."""
+        """Run a statement within the allowance, which is halved each time that it runs out."""
         flags = __future__.annotations.compiler_flag
         code = compile(ast.Module([statement], []), place, "exec", flags)
         deadline, previous = time.process_time() + self.allowance, sys.gettrace()
@@ -104,10 +87,10 @@ class Program:
             sys.settrace(previous)
 
     def _import(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
-        """What else is installed differs from one computer to the next, and a grade must not."""
+        """Allow only the imports that every computer has, so that a grade is the same on all."""
         relative = arguments[3:] and arguments[3]
         if not (relative or _is_provided(name) or self.find_spec(name)):
-            if name in LADDER:
+            if name in NAMES:
                 raise ImportError(
                     f"there is no {name}.py beside this file. It is an exercise of its own, which "
                     f"`minidecode homework start FOLDER {name}` writes"

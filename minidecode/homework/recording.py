@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from minidecode.homework.compare import as_distribution, as_given, pack
+from minidecode.homework.answers import as_distribution, as_given
 from minidecode.homework.exercise import Aspect, Case, Exercise, Mistake
 from minidecode.homework.inputs import Function
 from minidecode.homework.observe import Observation
+from minidecode.homework.packing import pack
 
 
 def record(exercise: Exercise, seed: int) -> dict[str, Any]:

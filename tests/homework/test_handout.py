@@ -10,14 +10,18 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
+from homework import right_arrays
 from homework.helpers import RIGHT, TOP_K, WRONG, homework, rows_of, write
 
 from minidecode.homework import gradebook
 from minidecode.homework.assignment import Assignment
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES
+from minidecode.homework.judge import judge
+from minidecode.homework.observe import observe
 
 OWN = '''\
 import numpy as np
@@ -86,6 +90,14 @@ def test_a_handout_holds_neither_the_seed_nor_an_instructors_solution(built):
         everything = b"".join(map(handout.read, handout.namelist()))
         assert rb"a backslash: \\n" in handout.read("second_best.py")
     assert not re.search(b"8675309|secret_helper|argsort|true]", everything)
+
+
+def test_a_handout_built_by_version_0_2_still_grades(tmp_path):
+    shutil.copy(Path(__file__).parent / "assignment_0_2.json", tmp_path / "assignment.json")
+    best = "def second_best(step, prompt): return step([prompt])[0].argmax()"
+    write(tmp_path, {"top_k.py": TOP_K, "coin.py": SUBMISSION["coin.py"], "second_best.py": best})
+    printed = homework("check", tmp_path).stdout
+    assert "mistake: it takes the best" in printed and "2 of 3 passed: 3 of 7 points" in printed
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
@@ -161,8 +173,15 @@ def test_the_time_limits_add_up_to_less_than_gradescopes(tmp_path):
     assert "to fit Gradescope" in homework("build", tmp_path, "--time-limit", 30).stdout
     with zipfile.ZipFile(tmp_path / "autograder.zip") as autograder:
         assignment = Assignment.load(Path(autograder.extract("assignment.json", tmp_path)))
-    jobs = [job for exercise in assignment.points for job in assignment.jobs(exercise, "")]
-    assert len(assignment.points) == len(LADDER) and 400 < sum(job.seconds for job in jobs) <= 480
+    trials = []
+
+    def run(exercise, trial):
+        trials.append(trial)
+        return observe(getattr(right_arrays, exercise.name), trial)
+
+    for exercise in assignment.points:
+        assert judge(exercise, partial(run, exercise), 0, assignment.time_limit)
+    assert len(assignment.points) == len(NAMES) and 400 < sum(t.seconds for t in trials) <= 480
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])

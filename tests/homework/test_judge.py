@@ -2,6 +2,8 @@
 
 import doctest
 import inspect
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +12,9 @@ from homework.wrong import WRONG
 
 import minidecode
 from minidecode.homework import Draws, Mistake, check
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.judge import is_right, judge
-from minidecode.homework.ladder import built_in
-from minidecode.homework.observe import observe
+from minidecode.homework.observe import Trial, observe
 
 # These take exp of raw logits or scores, which was enough for the inputs of version 0.1.
 NAIVE = {"min_p", "sample", "score", "causal_attention"}
@@ -21,22 +22,21 @@ NAIVE = {"min_p", "sample", "score", "causal_attention"}
 
 def graded(name, function, seed=0):
     """Like `check`, but the function may call minidecode."""
-    exercise = built_in(name)
-    outcomes = [
-        observe(function, name, exercise.call, [case.inputs for case in aspect.cases], watch=False)
-        for aspect in exercise.graded_on(seed)
-    ]
-    return judge(exercise, outcomes, seed)
+    return judge(built_in(name), partial(unchecked, function), seed)
 
 
-@pytest.mark.parametrize("name", LADDER)
+def unchecked(function, trial):
+    return observe(function, replace(trial, refuse_libraries=False))
+
+
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("style", [right_loops, right_arrays], ids=["loops", "arrays"])
 def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
     verdict = graded(name, getattr(style, name), seed=12345)
     assert verdict.passed, verdict
 
 
-@pytest.mark.parametrize("name", [name for name in LADDER if hasattr(right_blind, name)])
+@pytest.mark.parametrize("name", [name for name in NAMES if hasattr(right_blind, name)])
 def test_a_solution_from_the_stub_alone_passes_unless_it_takes_exp_of_raw_logits(name):
     verdict = check(getattr(right_blind, name))
     if name in NAIVE:
@@ -64,7 +64,7 @@ def is_random(name):
     return isinstance(built_in(name).graded_on(0)[0].cases[0].inputs[-1], Draws)
 
 
-@pytest.mark.parametrize("name", [name for name in LADDER if wrong_versions(name)])
+@pytest.mark.parametrize("name", [name for name in NAMES if wrong_versions(name)])
 def test_every_known_mistake_is_caught_and_told_from_the_others(name):
     exercise, rng = built_in(name), np.random.default_rng(0)
 
@@ -75,12 +75,12 @@ def test_every_known_mistake_is_caught_and_told_from_the_others(name):
         counts = rng.multinomial(case.inputs[-1].count, list(known.answer.values())).tolist()
         return type(known)(dict(zip(known.answer, counts)))
 
+    def run(version, trial):
+        cases = {id(case.inputs): case for aspect in exercise.graded_on(0) for case in aspect.cases}
+        return [seen(version, cases[id(inputs)]) for inputs in trial.inputs]
+
     for mistake, version in wrong_versions(name):
-        outcomes = []
-        for aspect in exercise.graded_on(0):
-            outcomes.append([seen(version, case) for case in aspect.cases])
-            if not (verdict := judge(exercise, outcomes)):
-                break
+        verdict = judge(exercise, partial(run, version))
         assert verdict.mistakes == (mistake,), verdict
 
 
@@ -131,7 +131,7 @@ def test_the_inputs_include_a_real_models_logits():
     assert (logits.shape, logits.dtype) == ((50_257,), np.float32)
 
 
-@pytest.mark.parametrize("name", LADDER)
+@pytest.mark.parametrize("name", NAMES)
 def test_code_that_ignores_an_argument_earns_nothing(name):
     exercise, right = built_in(name), getattr(right_arrays, name)
     first = exercise.graded_on(0)[0].cases[0].inputs
@@ -144,7 +144,7 @@ def test_code_that_ignores_an_argument_earns_nothing(name):
         ]
     for cheat in cheats:  # one wrong ordinary case is enough to lose everything
         assert not all(
-            is_right(exercise, case, *observe(cheat, name, exercise.call, [case.inputs], False))
+            is_right(exercise, case, *observe(cheat, Trial(name, exercise.call, [case.inputs], 1)))
             for case in exercise.graded_on(0)[0].cases[1:]
         )
 
@@ -244,7 +244,7 @@ def test_a_wrong_transformer_is_told_the_first_layer_that_departs(weight, layer)
     assert check(transformer).feedback.startswith(f"The first layer that departs is {layer}.\n")
 
 
-@pytest.mark.parametrize("name", [name for name in LADDER if name != "test_top_p"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "test_top_p"])
 def test_returning_nothing_is_asked_about(name):
     assert "did you forget `return`?" in check(lambda *given: None, name).feedback
 
@@ -307,7 +307,7 @@ def test_a_property_test_must_pass_the_right_and_catch_each_wrong():
     assert "expected: fails\nobserved: passes" in check(lax, "test_top_p").feedback
 
 
-@pytest.mark.parametrize("name", LADDER)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_stub_earns_nothing_and_its_example_is_right(name):
     namespace = {}
     exec(built_in(name).stub(), namespace)

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from homework.helpers import RIGHT_UNSEEN, TOP_K, WRONG, homework, notebook, rows_of, write
 
-from minidecode.homework import handin
-from minidecode.homework.ladder import built_in
+from minidecode.homework import submission
+from minidecode.homework.exercises import built_in
 from minidecode.homework.roster import read_class
 
 ATTEMPT = "attempt_2027-01-02-10-11-12"
@@ -18,7 +18,7 @@ def students(folder, files):
     """For each student, whether a file of theirs answers top_k."""
     exercises = [built_in("top_k")]
     found, _ = read_class(write(folder, files), exercises)
-    return {name: bool(handin.locate(own, exercises)["top_k"]) for name, own in found.items()}
+    return {name: bool(submission.locate(own, exercises)["top_k"]) for name, own in found.items()}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_class_is_graded_into_one_csv(tmp_path):
 
 
 def test_too_large_a_submission_fails_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(handin, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(submission, "MAX_BYTES", 10_000)
     files = {"ada.zip": {"top_k.py": TOP_K + " " * 10_000}, "bob.zip": ZIP}
     homework("grade", write(tmp_path / "class", files), "top_k", "--output", tmp_path / "out.csv")
     rows = rows_of(tmp_path / "out.csv")

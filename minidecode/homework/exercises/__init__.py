@@ -3,8 +3,12 @@
 Their solutions are the library's own functions, behind the simpler signatures of the tasks.
 """
 
+import importlib
+
+from minidecode.homework.exercise import Exercise
+
 # In the order to do them.
-LADDER = (
+NAMES = (
     "softmax",
     "greedy",
     "inverse_cdf",
@@ -33,3 +37,7 @@ LADDER = (
     "debug_typical",
     "test_top_p",
 )
+
+
+def built_in(name: str) -> Exercise:
+    return importlib.import_module(f"{__name__}.{name}").EXERCISE

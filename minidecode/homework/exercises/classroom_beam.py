@@ -1,10 +1,7 @@
-from itertools import islice
-
 import numpy as np
-from numpy.random import Generator
 
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake
-from minidecode.homework.exercises import beam_search
+from minidecode.homework.exercises import beam_search, common
 from minidecode.homework.inputs import Inputs
 from minidecode.step import Step, Tokens, log_softmax
 
@@ -61,24 +58,9 @@ def rearranged(inputs: Inputs) -> Inputs:
     return ((step, prompt, (eos,), width, most) for step, prompt, most, eos, width in inputs)
 
 
-def ordinary_inputs(rng: Generator) -> Inputs:
-    return rearranged(islice(beam_search.ordinary_inputs(rng), 0, None, 3))
-
-
-def edge_cases(rng: Generator) -> Inputs:
-    """Logits of -inf, and fewer candidates than `width`."""
-    return rearranged(beam_search.edge_cases(rng))
-
-
-def numerical_range(rng: Generator) -> Inputs:
-    """Outputs so long that their probabilities round to 0 in float32, and logits so far from 0
-    that exp fails, as a real model's are."""
-    return rearranged(beam_search.numerical_range(rng))
-
-
 EXERCISE = Exercise(
     classroom_beam,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[common.adapted(aspect, rearranged) for aspect in beam_search.EXERCISE.aspects],
     # The first column only starts the search, and its None is not a number to compare.
     compare=lambda columns, *_: columns[1:],
     mistakes=[

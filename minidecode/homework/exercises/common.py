@@ -1,12 +1,29 @@
-"""Mistakes that several exercises share. Each function makes them from a right solution."""
+"""Inputs and mistakes that several exercises share. A mistake is made from a right solution."""
 
+from functools import wraps
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from minidecode.homework.exercise import Mistake
-from minidecode.homework.inputs import Function
+from minidecode.homework.inputs import Function, Inputs, real_logits
 from minidecode.step import Array, Step, Tokens, softmax
+
+
+def on_real_logits(*settings: Any) -> Function:
+    """The last aspect of a filter that takes the logits, and then these settings."""
+
+    def numerical_range(rng: Generator) -> Inputs:
+        """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
+        return ((logits, *settings) for logits in real_logits())
+
+    return numerical_range
+
+
+def adapted(aspect: Function, convert: Function) -> Function:
+    """Another exercise's aspect, with its inputs passed through `convert`."""
+    return wraps(aspect)(lambda rng: convert(aspect(rng)))
 
 
 def filter_mistakes(right: Function) -> list[Mistake]:

@@ -2,9 +2,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import Exercise
-from minidecode.homework.inputs import Inputs, clear_of_rounding, logits_and_shares, real_logits
+from minidecode.homework.exercises import common
+from minidecode.homework.inputs import Inputs, clear_of_rounding, logits_and_shares
 from minidecode.step import Array
 
 
@@ -40,16 +41,10 @@ def ordinary_inputs(rng: Generator) -> Inputs:
     yield from clear_of_rounding(debug_typical, logits_and_shares(rng))
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    inputs = [(logits, 0.5) for logits in real_logits()]
-    yield from clear_of_rounding(debug_typical, inputs)
-
-
 # Finding the mistake is the task, so none is named.
 EXERCISE = Exercise(
     debug_typical,
-    aspects=[ordinary_inputs, numerical_range],
+    aspects=[ordinary_inputs, common.on_real_logits(0.5)],
     compare=as_distribution,
     starter=WITH_A_BUG,
 )

@@ -4,7 +4,7 @@ import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise, Mistake, Symptom
-from minidecode.homework.exercises import beam_search
+from minidecode.homework.exercises import beam_search, common
 from minidecode.homework.exercises.beam_search import Beams, best, every_ending, search
 from minidecode.homework.inputs import Function, Inputs, Toy
 from minidecode.step import Step, Tokens
@@ -48,20 +48,10 @@ def with_alphas(inputs: Inputs) -> Inputs:
     return ((*each, [1.0, 0.5, 2.0, 0.0][i % 4]) for i, each in enumerate(inputs))
 
 
-def ordinary_inputs(rng: Generator) -> Inputs:
-    return with_alphas(beam_search.ordinary_inputs(rng))
-
-
 def edge_cases(rng: Generator) -> Inputs:
     """Logits of -inf, fewer possible outputs than `width`, and a search that must stop early."""
     yield from with_alphas(beam_search.edge_cases(rng))
     yield Toy(3), (1,), 100, 0, 2, 0.0
-
-
-def numerical_range(rng: Generator) -> Inputs:
-    """Outputs so long that their probabilities round to 0 in float32, and logits so far from 0
-    that exp fails, as a real model's are."""
-    return with_alphas(beam_search.numerical_range(rng))
 
 
 def dividing_by(length: Function) -> Function:
@@ -76,7 +66,11 @@ def dividing_by(length: Function) -> Function:
 
 EXERCISE = Exercise(
     length_penalty,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[
+        common.adapted(beam_search.ordinary_inputs, with_alphas),
+        edge_cases,
+        common.adapted(beam_search.numerical_range, with_alphas),
+    ],
     mistakes=[
         *beam_search.MISTAKES,
         Mistake(

@@ -2,10 +2,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake
 from minidecode.homework.exercises import common
-from minidecode.homework.inputs import Inputs, clear_of_rounding, logits_and_shares, real_logits
+from minidecode.homework.inputs import Inputs, clear_of_rounding, logits_and_shares
 from minidecode.step import Array, softmax
 
 
@@ -33,14 +33,9 @@ def edge_cases(rng: Generator) -> Inputs:
     yield np.array([-1, -np.inf, -2, -4]), 0.2
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    yield from [(logits, 0.05) for logits in real_logits()]
-
-
 EXERCISE = Exercise(
     min_p,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[ordinary_inputs, edge_cases, common.on_real_logits(0.05)],
     compare=as_distribution,
     mistakes=[
         *common.filter_mistakes(min_p),

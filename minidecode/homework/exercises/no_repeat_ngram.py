@@ -2,10 +2,10 @@ import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import Exercise, Mistake
 from minidecode.homework.exercises import common
-from minidecode.homework.inputs import Inputs, real_logits, small_logits, some_tokens
+from minidecode.homework.inputs import REAL_BEST, Inputs, small_logits, some_tokens
 from minidecode.step import Array, Tokens
 
 
@@ -35,15 +35,9 @@ def edge_cases(rng: Generator) -> Inputs:
         yield small_logits(rng, 4), tokens, n
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    for logits in real_logits():
-        yield logits, (7, int(logits.argmax()), 7), 2
-
-
 EXERCISE = Exercise(
     no_repeat_ngram,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[ordinary_inputs, edge_cases, common.on_real_logits((7, REAL_BEST[0], 7), 2)],
     compare=as_distribution,
     mistakes=[
         *common.filter_mistakes(no_repeat_ngram),

@@ -2,10 +2,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import Exercise, Mistake
 from minidecode.homework.exercises import common
-from minidecode.homework.inputs import SIZES, Inputs, real_logits, small_logits, some_tokens
+from minidecode.homework.inputs import REAL_BEST, SIZES, Inputs, small_logits, some_tokens
 from minidecode.step import Array, Tokens
 
 
@@ -36,11 +36,6 @@ def edge_cases(rng: Generator) -> Inputs:
     yield small_logits(rng, 8), some_tokens(rng, 6, 12), 1.3
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    yield from [(row, tuple(row.argsort()[-9::2].tolist()), 1.01) for row in real_logits()]
-
-
 def each_time(logits: Array, tokens: Tokens, penalty: float) -> Array:
     for token in tokens:
         logits = repetition_penalty(logits, (token,), penalty)
@@ -49,7 +44,7 @@ def each_time(logits: Array, tokens: Tokens, penalty: float) -> Array:
 
 EXERCISE = Exercise(
     repetition_penalty,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[ordinary_inputs, edge_cases, common.on_real_logits(REAL_BEST[::2], 1.01)],
     compare=as_distribution,
     mistakes=[
         *common.filter_mistakes(repetition_penalty),

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake, Symptom
 from minidecode.homework.exercises import common
 from minidecode.homework.inputs import SIZES, Inputs, real_logits, small_logits

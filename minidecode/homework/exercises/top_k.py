@@ -2,10 +2,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake
 from minidecode.homework.exercises import common
-from minidecode.homework.inputs import SIZES, Inputs, real_logits, small_logits
+from minidecode.homework.inputs import SIZES, Inputs, small_logits
 from minidecode.step import Array
 
 
@@ -32,14 +32,9 @@ def edge_cases(rng: Generator) -> Inputs:
     yield small_logits(rng, 3), 3
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    yield from [(logits, 50) for logits in real_logits()]
-
-
 EXERCISE = Exercise(
     top_k,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[ordinary_inputs, edge_cases, common.on_real_logits(50)],
     compare=as_distribution,
     mistakes=[
         *common.filter_mistakes(top_k),

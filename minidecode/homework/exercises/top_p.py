@@ -2,16 +2,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode import filters
-from minidecode.homework.compare import as_distribution
+from minidecode.homework.answers import as_distribution
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake
 from minidecode.homework.exercises import common
-from minidecode.homework.inputs import (
-    Function,
-    Inputs,
-    clear_of_rounding,
-    logits_and_shares,
-    real_logits,
-)
+from minidecode.homework.inputs import Function, Inputs, clear_of_rounding, logits_and_shares
 from minidecode.step import Array, softmax
 
 
@@ -43,11 +37,6 @@ def edge_cases(rng: Generator) -> Inputs:
     yield from [(np.array([1, 0, -np.inf]), 0.9), (np.array([2.0, 1.0, 1.0, 0.0]), 0.6)]
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """A real model's logits: 50,257 of them, in float32, and so far from 0 that exp fails."""
-    yield from [(logits, 0.8) for logits in real_logits()]
-
-
 def cutting(count: Function, mass: Function = softmax, sign: int = -1) -> Function:
     """A wrong filter, which keeps the first count(the running sums of the mass, p) tokens."""
 
@@ -66,7 +55,7 @@ def reaching(sums: Array, p: float) -> int:
 
 EXERCISE = Exercise(
     top_p,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[ordinary_inputs, edge_cases, common.on_real_logits(0.8)],
     compare=as_distribution,
     mistakes=[
         *common.filter_mistakes(top_p),

@@ -9,8 +9,8 @@ from homework.helpers import RIGHT, WRONG, homework, write
 
 import minidecode
 from minidecode.cli.homework import RUN_SETTINGS
-from minidecode.homework.exercises import LADDER
-from minidecode.homework.generate import generate_each_way
+from minidecode.homework.demo import generate_each_way
+from minidecode.homework.exercises import NAMES
 from minidecode.testing import tiny_model
 
 NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "max_new_tokens": 6}
@@ -20,7 +20,7 @@ NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "ma
 def test_a_students_functions_generate_what_the_library_does(kind):
     model = tiny_model(30, depth=2) if kind == "transformer" else minidecode.load(kind)
     prompt = "w3 w1 w4" if kind == "transformer" else "Where is the king?"
-    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in LADDER}
+    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in NAMES}
     results = list(generate_each_way(model, prompt, own, RUN_SETTINGS | NO_CHANCE))
     for way, _, text in results:
         settings = {"num_beams": 3, "length_penalty": int("fair" in way)} if "beam" in way else {}

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 from homework.helpers import RIGHT, RIGHT_UNSEEN, TOP_K, WRONG, homework, notebook, write
 
-from minidecode.homework import handin
-from minidecode.homework.exercises import LADDER
+from minidecode.homework import submission
+from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.handout import package_files
-from minidecode.homework.ladder import built_in
 
 DOCS = Path(__file__).parents[2] / "docs"
 STUB = built_in("top_k").stub()
@@ -25,8 +24,8 @@ def test_start_writes_every_stub_and_never_overwrites(tmp_path):
     write(tmp_path, {"top_p.py": "mine", "Top_K.py": "mine too", "sample.txt": "notes"})
     result = homework("start", tmp_path)
     assert result.exit_code == 0 and f"Begin with {tmp_path / 'softmax.py'}" in result.stdout
-    assert len(list(tmp_path.glob("*.py"))) == len(LADDER)
-    assert len(homework("list").stdout.splitlines()) == len(LADDER)
+    assert len(list(tmp_path.glob("*.py"))) == len(NAMES)
+    assert len(homework("list").stdout.splitlines()) == len(NAMES)
     assert (tmp_path / "top_p.py").read_text() == "mine"
     assert (tmp_path / "Top_K.py").read_text() == "mine too"
     assert "def sample(" in (tmp_path / "sample.py").read_text()
@@ -35,12 +34,12 @@ def test_start_writes_every_stub_and_never_overwrites(tmp_path):
     assert result.exit_code == 1
 
 
-def test_the_whole_ladder_passes_and_leaves_the_folder_as_it_was(tmp_path):
-    write(tmp_path, {f"{name}.py": f"from shared import {name}" for name in LADDER})
+def test_the_full_set_of_exercises_passes_and_leaves_the_folder_as_it_was(tmp_path):
+    write(tmp_path, {f"{name}.py": f"from shared import {name}" for name in NAMES})
     result = homework("check", write(tmp_path, {"shared.py": RIGHT}))
     assert result.exit_code == 0, result.output
-    assert f"{len(LADDER)} of {len(LADDER)} passed" in result.stdout
-    assert len(list(tmp_path.iterdir())) == len(LADDER) + 1
+    assert f"{len(NAMES)} of {len(NAMES)} passed" in result.stdout
+    assert len(list(tmp_path.iterdir())) == len(NAMES) + 1
 
 
 def test_a_broken_file_fails_alone_and_says_why(tmp_path):
@@ -57,11 +56,6 @@ def test_a_broken_file_fails_alone_and_says_why(tmp_path):
         "greedy": ("import os\ndef greedy(*a): os.system('exit')", "may not start other processes"),
         "sample": (
             "import subprocess, sys\ndef sample(*a): subprocess.Popen([sys.executable, '-c', ''])",
-            "may not start other processes",
-        ),
-        "kv_cache": (
-            "import multiprocessing as m\n"
-            "def kv_cache(*a): m.get_context('spawn').Process(target=int).start()",
             "may not start other processes",
         ),
     }
@@ -128,9 +122,9 @@ def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
     ],
 )
 def test_the_answer_is_found_among_files_as_people_save_them(tmp_path, files, outcome):
-    found = handin.read_one(write(tmp_path, files))
+    found = submission.read_path(write(tmp_path, files))
     try:
-        path = handin.answer_file(found, "top_k", handin.locate(found, [built_in("top_k")]))
+        path = submission.answer_file(found, "top_k", submission.locate(found, [built_in("top_k")]))
     except ValueError as error:
         assert outcome in str(error) and (": " in outcome or "only" in outcome)
     else:

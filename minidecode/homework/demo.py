@@ -1,0 +1,214 @@
+"""`homework run`: generate from a real model, with a student's functions in place of ours."""
+
+import io
+import operator
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minidecode.escaping import printable
+from minidecode.generation.settings import parse
+from minidecode.homework.assignment import open_work
+from minidecode.homework.exercises import NAMES, built_in
+from minidecode.homework.exercises.greedy import greedy
+from minidecode.homework.inputs import Function
+from minidecode.homework.observe import format_error
+from minidecode.homework.program import Program
+from minidecode.homework.submission import locate
+from minidecode.model import Model
+from minidecode.models.layers import rope_frequencies
+from minidecode.models.rnn import classroom
+from minidecode.models.rnn.common import BOM, EOM
+from minidecode.step import Array, Step, Tokens
+
+Functions = Mapping[str, Function]
+# For each way of generating: the exercises that it uses, and a function that returns its tokens.
+Ways = dict[str, tuple[list[str], Callable[[], Any]]]
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with a seed. Each is checked alone, since beams and sampling would conflict."""
+    for name, value in settings.items():
+        parse({name: value, "num_beams": 2} if name == "length_penalty" else {name: value})
+    return settings | {"seed": secrets.randbelow(10_000)} if settings["seed"] is None else settings
+
+
+def load_work(work: Path, time_limit: float | None) -> tuple[dict[str, float], Functions]:
+    """Each exercise's share of its marks, and the student's functions that earn any."""
+    assignment, files = open_work(work, (), time_limit)
+    credits = {verdict.exercise: verdict.credit for verdict in assignment.grade(files)}
+    if not any(credits.values()):
+        raise ValueError(f"nothing in {work} passes `homework check` yet")
+    claims, load = locate(files, assignment.points), cache(partial(Program, files))
+    with _isolated():
+        own = {name: load(claims[name][0]).function(name) for name in credits if credits[name]}
+    return credits, own
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """Discard what the student's code prints, and any file that it writes beside itself."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(io.StringIO()):
+        yield
+
+
+def generate_each_way(
+    model: Model, prompt: str, own: Functions, settings: Mapping[str, Any]
+) -> Iterator[tuple[str, list[str], str]]:
+    """For each way of decoding: its name, the student's functions in it, and what it wrote."""
+    use = {name: own.get(name) or built_in(name).solution for name in NAMES}
+    prefix, step = model.codec.prefix(prompt), _accepting_lists(model.step())
+    rng, width = np.random.default_rng(settings["seed"]), settings["num_beams"]
+    length = min(settings["max_new_tokens"], model.context - len(prefix))
+    eos = next(iter(model.eos), -1)
+    task = prefix, length, eos
+
+    def filters(seen: Tokens) -> dict[str, tuple[Any, ...]]:
+        """Each filter's arguments, in the order in which `generate` applies them."""
+        return {
+            "repetition_penalty": (seen, settings["repetition_penalty"]),
+            "no_repeat_ngram": (seen, settings["no_repeat_ngram_size"] or len(seen) + 1),
+            "temperature": (settings["temperature"],),
+            "top_k": (min(settings["top_k"] or model.vocab_size, model.vocab_size),),
+            "top_p": (settings["top_p"],),
+            "min_p": (settings["min_p"],),
+        }
+
+    def filtered(prefixes: Sequence[Tokens]) -> Array:
+        rows = []
+        for each, logits in zip(prefixes, step(prefixes)):
+            for name, arguments in filters(model.codec.history(_ids(each))).items():
+                logits = np.asarray(use[name](logits, *arguments))
+            rows.append(logits)
+        return np.array(rows)
+
+    def drawn(draw: Callable[[Array], int]) -> Tokens:
+        tokens: Tokens = ()
+        while len(tokens) < length and eos not in tokens:
+            tokens += (int(draw(filtered([prefix + tokens])[0])),)
+        return tokens
+
+    def inverse_cdf(logits: Array) -> int:
+        return use["inverse_cdf"](np.asarray(use["softmax"](logits)), rng.random())
+
+    def backtracked() -> Tokens:
+        row, tokens = 0, list[int]()
+        for column in reversed(use["classroom_beam"](step, prefix, (eos,), width, length)[1:]):
+            _, row, added = column[row]
+            tokens = [*added, *tokens]
+        return tuple(tokens)
+
+    ways: Ways = {
+        "greedy": (["greedy", "score"], lambda: use["greedy"](step, *task)),
+        **_network_ways(model.network, use, *task),
+        "sampled": (["sample", *filters(())], lambda: use["sample"](filtered, *task, rng)),
+        "by inverse CDF": (["softmax", "inverse_cdf"], lambda: drawn(inverse_cdf)),
+        "by Gumbel-max": (["gumbel_max"], lambda: drawn(lambda row: use["gumbel_max"](row, rng))),
+        "classroom beam search": (["classroom_beam"], backtracked),
+        "beam search": (["beam_search"], lambda: use["beam_search"](step, *task, width)[0][0]),
+        "beam search, fair to long outputs": (
+            ["length_penalty"],
+            lambda: use["length_penalty"](step, *task, width, settings["length_penalty"])[0][0],
+        ),
+    }
+    for way, (names, decode) in ways.items():
+        if yours := [name for name in names if name in own]:
+            try:
+                with _isolated(), np.errstate(all="ignore"):
+                    tokens = _ids(decode())
+                    logprob = use["score"](step, prefix, tokens)
+                words = tuple(token for token in tokens if token not in model.eos)
+                result = f"{model.codec.decode_after(prefix, words)!r} (logprob {logprob:.1f})"
+            except Exception as error:
+                result = printable(format_error(error))
+            yield way, yours, result
+
+
+def _ids(tokens: Sequence[int]) -> Tokens:
+    return tuple(map(operator.index, tokens))
+
+
+def _accepting_lists(step: Step) -> Step:
+    return lambda prefixes: step([_ids(each) for each in prefixes])
+
+
+def _network_ways(network: Any, use: Functions, prefix: Tokens, length: int, eos: int) -> Ways:
+    """The ways that replace the network, or a part of it. Each needs a network with that part."""
+    ways: Ways = {}
+
+    def cell(x: Array, h: Array, *weights: Array) -> Array:
+        return np.array([use["gru_step"](*row, *weights) for row in zip(x, h)], dtype=h.dtype)
+
+    def with_cell() -> Tokens:
+        return greedy(replace(network, gru_step=cell).step(), prefix, length, eos)
+
+    def encoder_decoder() -> Tokens:
+        source = (*network.source_of(prefix), EOM)  # it was trained on sources that end so
+        return use["encoder_decoder"](dict(network.weights), source, BOM, eos, length)
+
+    def transformer() -> Tokens:
+        forward = partial(use["transformer"], _llama_weights(network), _llama_config(network))
+        return greedy(lambda prefixes: np.asarray(forward(prefixes[0]))[-1:], prefix, length, eos)
+
+    if hasattr(network, "gru_step"):
+        ways["greedy, cell by cell"] = ["gru_step"], with_cell
+    if getattr(network, "architecture", None) is classroom:
+        ways["greedy, from the weights alone"] = ["encoder_decoder"], encoder_decoder
+    if hasattr(network, "frequencies") and _is_plain_llama(network):
+        ways["greedy, from the weights alone"] = ["transformer"], transformer
+    return ways
+
+
+def _is_plain_llama(network: Any) -> bool:
+    """Whether a network with RoPE has nothing that the exercise `transformer` leaves out."""
+    d, block = network.head_dim, network.layers[0]
+    unscaled = rope_frequencies(d, _llama_config(network)["rope_theta"])
+    return (
+        np.allclose(network.frequencies, unscaled, rtol=1e-5, atol=0)
+        and np.array_equal(network.embed_tokens, network.lm_head.weight)
+        and (network.heads * d, network.window) == (len(network.norm), network.context)
+        and block.qk_norms is None
+        and block.qkv_proj.stacked.bias is None
+        and block.down_proj.bias is None
+    )
+
+
+def _llama_config(network: Any) -> dict[str, Any]:
+    d = network.head_dim
+    theta = float(network.frequencies[-1]) ** (-d / max(d - 2, 1))
+    return {
+        "num_hidden_layers": network.depth,
+        "num_attention_heads": network.heads,
+        "num_key_value_heads": network.kv_heads,
+        "hidden_size": len(network.norm),
+        "rms_norm_eps": network.epsilon,
+        "rope_theta": float(f"{theta:.6g}"),
+    }
+
+
+def _llama_weights(network: Any) -> dict[str, Array]:
+    """The weights under the names that they have in a checkpoint."""
+    weights = {"model.embed_tokens": network.embed_tokens, "model.norm": network.norm}
+    for number, block in enumerate(network.layers):
+        q, k, v = np.split(block.qkv_proj.stacked.weight, np.cumsum(block.qkv_proj.widths)[:2])
+        gate, up = np.split(block.gate_up_proj.stacked.weight, 2)
+        parts = {
+            "input_layernorm": block.input_layernorm,
+            "self_attn.q_proj": q,
+            "self_attn.k_proj": k,
+            "self_attn.v_proj": v,
+            "self_attn.o_proj": block.o_proj.weight,
+            "post_attention_layernorm": block.post_attention_layernorm,
+            "mlp.gate_proj": gate,
+            "mlp.up_proj": up,
+            "mlp.down_proj": block.down_proj.weight,
+        }
+        weights |= {f"model.layers.{number}.{name}": array for name, array in parts.items()}
+    return {f"{name}.weight": array for name, array in weights.items()}
