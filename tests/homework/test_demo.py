@@ -31,6 +31,7 @@ def test_a_students_functions_generate_what_the_library_does(kind):
     assert ("encoder_decoder" in credited) == (kind == "dialogue")
 
 
+@pytest.mark.slow
 def test_a_students_transformer_and_filter_get_smollm2_as_it_is(from_hub):
     model, prompt = from_hub(), "The weather today is"
     names = "transformer", "repetition_penalty"

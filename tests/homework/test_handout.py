@@ -101,6 +101,7 @@ def test_a_handout_built_by_version_0_2_still_grades(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
+@pytest.mark.slow
 def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
     folder, choices = built
     expected = {"top_k": 0, "min_p": 3, "rope": 0, "second_best": 7, "coin": 1}
@@ -128,6 +129,7 @@ def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
     assert str(source) in (tmp_path / "copy").read_text()  # it grades with its own minidecode
 
 
+@pytest.mark.slow
 def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tmp_path):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     book = nbformat.read(built[0] / "handout.ipynb", as_version=4)

@@ -283,6 +283,7 @@ def test_calling_minidecode_fails(name, solution):
     assert "calls minidecode's own code" in check(solution, name).feedback
 
 
+@pytest.mark.slow
 def test_a_solution_in_pytorch_fails_in_a_notebook_as_it_would_when_handed_in():
     torch = pytest.importorskip("torch")
     verdict = check(lambda logits: torch.softmax(torch.from_numpy(logits), -1), "softmax")

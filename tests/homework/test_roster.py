@@ -146,6 +146,7 @@ def test_too_large_a_submission_fails_alone(tmp_path, monkeypatch):
     assert "too large" in rows["ada"]["feedback"] and rows["bob"]["total"] == "1"
 
 
+@pytest.mark.slow
 def test_one_stall_of_the_computer_costs_a_student_no_marks(tmp_path):
     mark, output = repr(str(tmp_path / "stalled")), tmp_path / "grades.csv"
     stall = f"import os, time\nif not os.path.exists({mark}): os.mkdir({mark}); time.sleep(99)\n"

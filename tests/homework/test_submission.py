@@ -66,6 +66,7 @@ def test_a_broken_file_fails_alone_and_says_why(tmp_path):
         assert cause in result.stdout.split(f"FAIL  {name}")[1].split("FAIL")[0]
 
 
+@pytest.mark.slow
 def test_an_endless_loop_is_stopped_and_costs_only_its_own_aspect(tmp_path):
     at_an_edge = TOP_K.replace("    logits =", "    while k == len(logits): pass\n    logits =")
     write(tmp_path, {"greedy.py": "def greedy(*a):\n  while 1: print('x' * 9999)"})
@@ -76,6 +77,7 @@ def test_an_endless_loop_is_stopped_and_costs_only_its_own_aspect(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is limited on Linux only")
+@pytest.mark.slow
 def test_using_up_the_memory_costs_no_other_exercise(tmp_path):
     hog = "import numpy\nkept = []\ndef softmax(x):\n  while 1: kept.append(numpy.empty(10**6))"
     needy = TOP_K.replace("    logits =", "    np.empty(10**7)\n    logits =")
@@ -83,6 +85,7 @@ def test_using_up_the_memory_costs_no_other_exercise(tmp_path):
     assert "MemoryError" in result.stdout and "pass  top_k" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
     beat = tmp_path / "beat"
     loop = f"while 1: open({str(beat)!r}, 'a').write('.'); time.sleep(0.01)"
@@ -131,6 +134,7 @@ def test_the_answer_is_found_among_files_as_people_save_them(tmp_path, files, ou
         assert path == outcome and "\r" not in "".join(found[path].cells)
 
 
+@pytest.mark.slow
 def test_a_notebook_is_graded_in_spite_of_its_other_cells(tmp_path):
     cells = [
         "!pip install -q numpy\n%matplotlib inline\nimport matplotlib.pyplot as plt",
@@ -173,6 +177,7 @@ def test_a_folder_from_version_0_1_is_graded_as_it_stands(tmp_path):
     assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
+@pytest.mark.slow
 def test_reformatting_the_library_changes_no_grade_and_no_feedback(tmp_path):
     for name, source in package_files().items():
         write(tmp_path, {name: ast.unparse(ast.parse(source))})
