@@ -4,6 +4,7 @@ import doctest
 import inspect
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -327,3 +328,19 @@ def test_a_stub_earns_nothing_and_its_example_is_right(name):
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_one_uniform_number_for_all_guesses_fails_on_a_public_input():
+    def speculative_accept(guesses, q, p, eos, rng):
+        u = rng.random()
+        shared = SimpleNamespace(random=lambda n: np.full(n, u), multinomial=rng.multinomial)
+        return right_arrays.speculative_accept(guesses, q, p, eos, shared)
+
+    assert check(speculative_accept).credit == 0
+
+
+def test_a_bonus_token_after_a_last_guess_that_is_eos_fails():
+    def speculative_accept(guesses, q, p, eos, rng):
+        return right_arrays.speculative_accept(guesses, q, p, -1 if guesses == (eos,) else eos, rng)
+
+    assert check(speculative_accept).credit == 0

@@ -47,7 +47,9 @@ P = np.array([[0.3, 0.4, 0.2, 0.1], [0.25, 0.1, 0.6, 0.05], [0.1, 0.2, 0.3, 0.4]
 
 def ordinary_inputs(rng: Generator) -> Inputs:
     yield (1,), Q[:1], P[:2], 0, Draws(4000)
+    yield (1, 0, 0), Q, P, 3, Draws(4000)  # any guess may fail, so shared randomness shows
     yield (2, 0, 1), Q, P, 0, Draws(2000)
+    yield (0,), Q[:1], P[:2], 0, Draws(300)
     tables = rng.multinomial(16, [0.25] * 4, size=7) / 20 + 0.05
     yield some_tokens(rng, 3, 3), tables[:3].round(2), tables[3:].round(2), 3, Draws(2000)
 
