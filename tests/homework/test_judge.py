@@ -344,3 +344,13 @@ def test_a_bonus_token_after_a_last_guess_that_is_eos_fails():
         return right_arrays.speculative_accept(guesses, q, p, -1 if guesses == (eos,) else eos, rng)
 
     assert check(speculative_accept).credit == 0
+
+
+@pytest.mark.parametrize(("p", "why"), [(0.75, "one token more"), (0.500003, "one token fewer")])
+def test_a_property_test_may_not_insist_on_one_result_at_a_sum(p, why):
+    def test_top_p(top_p):
+        right_loops.test_top_p(top_p)
+        assert np.isfinite(top_p(np.log([0.5, 0.25, 0.15, 0.1]), p)).sum() == 2
+
+    verdict = check(test_top_p)
+    assert verdict.credit == 0 and f"a filter that is right, and keeps {why}" in verdict.feedback

@@ -50,11 +50,20 @@ def overwriting(logits: Array, p: float) -> Array:
     return logits
 
 
-# What each filter does, and the filter. The two right ones break ties in opposite ways.
-RIGHT = "is right"
-FILTERS: list[tuple[str, Function]] = [
-    (RIGHT, filters.top_p),
-    (RIGHT, lambda logits, p: filters.top_p(logits[::-1], p)[::-1]),
+def rounding(error: float) -> Function:
+    """A right filter, whose sums are off by less than the task allows."""
+    return lambda logits, p: filters.top_p(logits, p + error if 1e-5 < p < 1 - 1e-5 else p)
+
+
+# What each filter does, and the filter. The right ones differ in each way that the task allows.
+RIGHT: list[tuple[str, Function]] = [
+    ("is right", filters.top_p),
+    ("is right, and of equal tokens keeps the last", lambda x, p: filters.top_p(x[::-1], p)[::-1]),
+    ("is right, and keeps one token more if p is within 1e-5 of a sum", rounding(5e-6)),
+    ("is right, and keeps one token fewer if p is within 1e-5 above a sum", rounding(-5e-6)),
+]
+FILTERS = [
+    *RIGHT,
     ("overwrites its input", overwriting),
     *[(m.name, f) for m in TOP_P.mistakes if isinstance(m, Mistake) for f in m.versions],
 ]
@@ -78,11 +87,11 @@ def shuffled(rng: Generator, subtle: bool) -> Inputs:
 
 
 def try_filter(test: Function, chosen: tuple[int, float]) -> str:
-    behaviour, function = FILTERS[chosen[0]]
+    _, function = FILTERS[chosen[0]]
     try:
         test(lambda logits, p: function(np.asarray(logits), p))
     except Exception as error:
-        if behaviour == RIGHT or isinstance(error, NotImplementedError):
+        if chosen[0] < len(RIGHT) or isinstance(error, NotImplementedError):
             raise  # so that the student sees their own line
         return "fails"
     return "passes"
