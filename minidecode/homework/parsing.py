@@ -21,7 +21,14 @@ def parse(cell: str, filename: str) -> tuple[list[ast.stmt], dict[str, Exception
         start, end = _broken_block(lines, at)
         broken["\n".join(lines[start:end])] = parsed
         lines[start:end] = [""] * (end - start)
-    return parsed, broken
+    return [part for statement in parsed for part in _split_import(statement)], broken
+
+
+def _split_import(statement: ast.stmt) -> list[ast.stmt]:
+    """`import a, b` as two statements, so that one can fail alone."""
+    if not isinstance(statement, ast.Import):
+        return [statement]
+    return [ast.copy_location(ast.Import([name]), statement) for name in statement.names]
 
 
 def _try_parse(lines: list[str], filename: str = "") -> list[ast.stmt] | Exception:

@@ -217,3 +217,8 @@ def test_bad_arguments_are_named_and_write_nothing(tmp_path, monkeypatch, argume
     result = homework(*arguments)
     assert result.exit_code == 1 and cause in result.output
     assert not list(tmp_path.iterdir())
+
+
+def test_an_unused_import_does_no_harm_on_a_shared_line(tmp_path):
+    source = TOP_K.replace("import numpy as np", "import scipy, numpy as np, torch")
+    assert homework("check", write(tmp_path, {"top_k.py": source})).exit_code == 0
