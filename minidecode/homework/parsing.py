@@ -1,27 +1,42 @@
 """Parse a student's file or notebook cell, even if parts of it are not valid Python."""
 
 import ast
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 
 # Python raises the last two for code that is nested too deeply.
 PARSE_ERRORS = SyntaxError, ValueError, RecursionError, MemoryError
+RUN_THEIR_CELL = "%%time", "%%capture", "%%prun"  # other cell magics define no names
 
 
 def parse(cell: str, filename: str) -> tuple[list[ast.stmt], dict[str, Exception]]:
     """A cell's statements, and the text and error of each top-level block that does not parse."""
-    lines = cell.split("\n")
+    lines = textwrap.dedent(cell).split("\n")
+    if (magic := cell_magic(cell)) and magic[0] not in RUN_THEIR_CELL:
+        return [], {}
     broken: dict[str, Exception] = {}
     while isinstance(parsed := _try_parse(lines, filename), Exception):
         at = min(getattr(parsed, "lineno", None) or 1, len(lines)) - 1
         code = lines[at].lstrip()
-        if code.startswith(("!", "%")):  # a shell command or a magic
+        if code.startswith("%time ") or "= %time " in code:  # it runs the rest of its line
+            before, _, after = lines[at].partition("%time ")
+            lines[at] = before + after.lstrip()
+        elif code.startswith(("!", "%")):  # a shell command, or another magic
             lines[at] = lines[at].removesuffix(code) + "pass"
-            continue
-        start, end = _broken_block(lines, at)
-        broken["\n".join(lines[start:end])] = parsed
-        lines[start:end] = [""] * (end - start)
+        else:
+            start, end = _broken_block(lines, at)
+            broken["\n".join(lines[start:end])] = parsed
+            lines[start:end] = [""] * (end - start)
     return [part for statement in parsed for part in _split_import(statement)], broken
+
+
+def cell_magic(cell: str) -> list[str]:
+    """The words of the %% line that a notebook's cell starts with. Most cells have none."""
+    for line in cell.split("\n"):
+        if (words := line.split()) and not words[0].startswith("#"):
+            return words if words[0].startswith("%%") else []
+    return []
 
 
 def _split_import(statement: ast.stmt) -> list[ast.stmt]:

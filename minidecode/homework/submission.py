@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from minidecode.homework.archives import ZIP_ERRORS, Entry, file_entry, list_folder, list_zip
 from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import NAMES, built_in
-from minidecode.homework.parsing import definitions
+from minidecode.homework.parsing import cell_magic, definitions
 
 MAX_FILES = 10_000
 MAX_BYTES = 2**28  # of code and of zips, once unpacked
@@ -69,7 +69,21 @@ def read_entries(entries: Iterable[Entry]) -> Files:
 
     for entry in entries:
         add(entry.path, entry)
-    return dict(sorted(files.items()))
+    return dict(sorted((_written_by_notebooks(files) | files).items()))
+
+
+def _written_by_notebooks(files: Files) -> Files:
+    """The .py files that cells with %%writefile would make."""
+    written = {}
+    for path, file in files.items():
+        for cell in file.cells:
+            match cell_magic(cell):
+                case ["%%writefile", name] if suffix_of(name) == ".py":
+                    code = cell.partition("%%writefile")[2].partition("\n")[2]
+                    written[str(PurePosixPath(path).parent / name)] = new = _parsed((code,))
+                    for function in file.functions:  # the notebook's own definition counts
+                        new.functions.pop(function, None)
+    return written
 
 
 def _code_file(content: bytes, suffix: str) -> File:
@@ -77,7 +91,10 @@ def _code_file(content: bytes, suffix: str) -> File:
         text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text, so save it as UTF-8") from None
-    cells = (text,) if suffix == ".py" else _code_cells(text)
+    return _parsed((text,) if suffix == ".py" else _code_cells(text))
+
+
+def _parsed(cells: tuple[str, ...]) -> File:
     functions: dict[str, set[str]] = {}
     for name, body in definitions(cells):
         functions.setdefault(name, set()).add(body)

@@ -222,3 +222,28 @@ def test_bad_arguments_are_named_and_write_nothing(tmp_path, monkeypatch, argume
 def test_an_unused_import_does_no_harm_on_a_shared_line(tmp_path):
     source = TOP_K.replace("import numpy as np", "import scipy, numpy as np, torch")
     assert homework("check", write(tmp_path, {"top_k.py": source})).exit_code == 0
+
+
+USES_LOW = TOP_K.replace("-np.inf", "LOW")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [TOP_K, "%%script false\n" + WRONG],
+        [TOP_K, "\n# old\n%%script echo skipped\n" + WRONG],
+        [TOP_K, "%%markdown\n" + WRONG],
+        [TOP_K, "%%writefile draft.py\n" + WRONG],
+        [USES_LOW, "LOW = -np.inf", "%%timeit -n 1\nLOW = 0", "%timeit LOW = 0"],
+        [USES_LOW, "%time  LOW = -np.inf"],
+        [USES_LOW, "LOW = %time -np.inf"],
+        [USES_LOW, "if True:\n    %time LOW = -np.inf"],
+        [USES_LOW, "  x = 1\n  LOW = -np.inf"],
+        [WRONG, "%%capture output\n" + TOP_K],
+        ["%%writefile top_k.py\n" + TOP_K],
+        ["%%writefile tools.py\nLOW = -1e9", "from tools import LOW", USES_LOW],
+    ],
+)
+def test_a_notebook_gets_the_marks_of_what_ipython_would_run(tmp_path, cells):
+    result = homework("check", write(tmp_path, {"hw.ipynb": notebook(*cells)}))
+    assert result.stdout.startswith("pass  top_k\n1 of 1 passed")
