@@ -15,18 +15,20 @@ MAX_SHOWN = 30  # numbers of one array
 
 
 def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
+    right = case.result(exercise.solution)
     if exercise.describe:
         lines = [exercise.describe(seen, *case.inputs)]
     else:
         named = zip(exercise.parameters, case.inputs)
-        lines = [f"{name} = {_argument(value, seen)}" for name, value in named]
-    expected = case.result(exercise.solution).answer
+        lines = [
+            f"{name} = {_argument(value, [*right.asked, *seen.asked])}" for name, value in named
+        ]
     if seen.error:
         lines.append(f"error:\n{seen.error}")
     elif isinstance(case.inputs[-1], Draws):
-        lines += miscounts(seen.answer, expected, alpha=1e-9)
+        lines += miscounts(seen.answer, right.answer, alpha=1e-9)
     else:
-        lines += _difference(expected, seen.answer, exercise.compare is as_given)
+        lines += _difference(right.answer, seen.answer, exercise.compare is as_given)
     return "\n".join(filter(None, [*lines, seen.warnings]))
 
 
@@ -63,10 +65,11 @@ def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[st
     return [where, f"expected: {shown(expected)}", f"observed: {shown(observed)}"]
 
 
-def _argument(value: Any, seen: Observation) -> str:
+def _argument(value: Any, prefixes: list[Any]) -> str:
+    """A Toy is shown as its logits after the prefixes."""
     if not isinstance(value, Toy):
         return shown(value)
-    asked = [tuple(prefix) for prefix in seen.asked][: 12 if value.vocab_size < MAX_SHOWN else 1]
+    asked = list(dict.fromkeys(map(tuple, prefixes)))[: 30 if value.vocab_size < MAX_SHOWN else 1]
     rows = [f"{shown(prefix)} -> {shown(value.logits_after(prefix).round(3))}" for prefix in asked]
     heading = "a model with these logits after each prefix:" if rows else "a model"
     return "\n    ".join([heading, *rows])

@@ -15,6 +15,7 @@ import numpy as np
 
 from minidecode.homework.answers import plain
 from minidecode.homework.inputs import Arguments, Draws, Function, Toy
+from minidecode.step import Tokens
 from minidecode.testing import decoder_distribution
 
 PACKAGE = Path(__file__).parents[1]
@@ -41,7 +42,7 @@ class Observation:
 
     answer: Any = None  # for a random function, {a result, as text: how often it came}
     error: str = ""
-    asked: Sequence[Any] = ()  # the first few prefixes that it gave to a Toy
+    asked: Sequence[Any] = ()  # the prefixes that it gave to a Toy, in order
     warnings: str = ""  # NumPy's, about overflow and NaN
     changed: bool = False  # whether it wrote to an array that it was given
     undefined: str = ""  # the name, if the error is a NameError
@@ -76,7 +77,7 @@ def observe(function: Function, trial: Trial) -> list[Observation]:
 
 
 def _observe(function: Function, inputs: Arguments, call: Function) -> Observation:
-    given, answer, error, undefined = _copied(inputs), None, "", ""
+    given, answer, error, undefined = _fresh(inputs), None, "", ""
     with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn", under="ignore"):
         warnings.simplefilter("default")
         try:
@@ -91,15 +92,18 @@ def _observe(function: Function, inputs: Arguments, call: Function) -> Observati
         for warning in caught
         if warning.category is RuntimeWarning and is_student_code(warning.filename)
     ]
-    asked = [prefix for value in given if isinstance(value, Toy) for prefix in value.asked]
     changed = _changed(inputs, given)
-    return Observation(answer, error, asked[:12], "\n".join(warned[:3]), changed, undefined)
+    return Observation(answer, error, _asked(given), "\n".join(warned[:3]), changed, undefined)
+
+
+def _asked(inputs: Arguments) -> list[Tokens]:
+    return [prefix for value in inputs if isinstance(value, Toy) for prefix in value.asked][:200]
 
 
 def _count(function: Function, *inputs: Any) -> dict[str, int]:
     """How often a random function gives each result."""
     *given, draws = inputs
-    originals = [value if isinstance(value, Toy) else _copied(value) for value in given]
+    originals = _copied(given)
     function(*given, np.random.default_rng(0))
     overwrites = _changed(originals, given)
 
@@ -121,7 +125,7 @@ def observe_exactly(function: Function, inputs: Arguments, call: Function) -> Ob
     A random one draws with rng.choice(n, p=...) only. It is run once for each way that its choices
     can fall, which gives the exact probability of each result.
     """
-    given = _copied(inputs)
+    given = _fresh(inputs)
 
     def one_result(choose: Function) -> str:
         rng = SimpleNamespace(choice=lambda n, p: int(choose(np.array([p], dtype=float), [0])[0]))
@@ -129,9 +133,9 @@ def observe_exactly(function: Function, inputs: Arguments, call: Function) -> Ob
 
     try:
         with np.errstate(all="ignore"):
-            if isinstance(given[-1], Draws):
-                return Observation(decoder_distribution(one_result))
-            return Observation(plain(call(function, *given)))
+            random = isinstance(given[-1], Draws)
+            answer = decoder_distribution(one_result) if random else plain(call(function, *given))
+        return Observation(answer, asked=_asked(given))
     except Exception as error:
         return Observation(error=format_error(error))
 
@@ -186,13 +190,16 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def _fresh(inputs: Arguments) -> Arguments:
+    """Copies of the inputs, with each Toy's record of prefixes empty."""
+    return tuple(replace(value) if isinstance(value, Toy) else _copied(value) for value in inputs)
+
+
 def _copied(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _copied(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(_copied, value))
-    if isinstance(value, Toy):
-        return replace(value)
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

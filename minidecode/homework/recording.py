@@ -24,7 +24,7 @@ def record(exercise: Exercise, seed: int) -> dict[str, Any]:
     def answers(function: Function) -> list[Any]:
         """Of an error, only its last line: the others quote the instructor's code."""
         results = [case.result(function) for case in cases]
-        return [[pack(each.answer), "".join(each.error.splitlines()[-1:])] for each in results]
+        return [pack([r.answer, "".join(r.error.splitlines()[-1:]), r.asked]) for r in results]
 
     return {
         "task": exercise.task,

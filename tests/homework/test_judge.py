@@ -354,3 +354,9 @@ def test_a_property_test_may_not_insist_on_one_result_at_a_sum(p, why):
 
     verdict = check(test_top_p)
     assert verdict.credit == 0 and f"a filter that is right, and keeps {why}" in verdict.feedback
+
+
+def test_the_rows_of_a_toy_model_include_those_that_only_the_right_answer_needs():
+    feedback = check(lambda step, prompt, tokens: step([(0, 0, 0)])[0, 0], "score").feedback
+    prompt = built_in("score").graded_on(0)[0].cases[0].inputs[1]
+    assert f"    {prompt} -> [" in feedback and "    (0, 0, 0) -> [" in feedback
