@@ -129,6 +129,10 @@ def run(
         used += yours
     if not used:
         raise ValueError(f"nothing in {work} that this model uses passes `homework check` yet")
+    _note(
+        "These may write nonsense, as `homework check` gives them only part of their marks",
+        [f"{each} ({credits[each]:.0%})" for each in used if credits[each] < 1],
+    )
     _note("Skipped, not passing yet", [each for each in credits if each not in own])
     _note("Skipped, not called directly with this model", [n for n in own if n not in used])
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock, patch
 import numpy as np
 import pytest
 from homework import right_arrays
-from homework.helpers import RIGHT, WRONG, homework, write
+from homework.helpers import RIGHT, TOP_K, WRONG, homework, write
 
 import minidecode
 from minidecode.cli.homework import RUN_SETTINGS
@@ -57,3 +57,9 @@ def test_run_uses_only_what_earns_marks_and_says_what_it_skips(tmp_path):
     notes = result.stderr
     assert "rewrites" in notes and "Once upon" not in notes and "top_p=0.5" in notes
     assert "not passing yet: top_k" in notes and "with this model: rope" in notes
+
+
+def test_run_says_which_functions_have_only_part_of_their_marks(tmp_path):
+    files = {"top_k.py": TOP_K.replace("    logits = logits.copy()\n", ""), "top_p.py": RIGHT}
+    result = homework("run", write(tmp_path, files), "--model", "shakespeare")
+    assert " ".join(result.stderr.split()).endswith("only part of their marks: top_k (90%)")
