@@ -63,7 +63,8 @@ def generate_each_way(
     model: Model, prompt: str, own: Functions, settings: Mapping[str, Any]
 ) -> Iterator[tuple[str, list[str], str]]:
     """For each way of decoding: its name, the student's functions in it, and what it wrote."""
-    use = {name: own.get(name) or built_in(name).solution for name in NAMES}
+    use = {name: built_in(name).solution for name in NAMES}
+    use |= {name: _given_copies(function) for name, function in own.items()}
     prefix, step = model.codec.prefix(prompt), _accepting_lists(model.step())
     rng, width = np.random.default_rng(settings["seed"]), settings["num_beams"]
     length = min(settings["max_new_tokens"], model.context - len(prefix))
@@ -131,12 +132,27 @@ def generate_each_way(
             yield way, yours, result
 
 
+def _given_copies(function: Function) -> Function:
+    """A student's function may write to its arguments, which must not change the model."""
+    return lambda *arguments: function(*map(_protected, arguments))
+
+
+def _protected(value: Any) -> Any:
+    if isinstance(value, dict):  # a model's weights are too large to copy, so make them read-only
+        return {
+            name: np.broadcast_to(each, each.shape) if isinstance(each, np.ndarray) else each
+            for name, each in value.items()
+        }
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def _ids(tokens: Sequence[int]) -> Tokens:
     return tuple(map(operator.index, tokens))
 
 
 def _accepting_lists(step: Step) -> Step:
-    return lambda prefixes: step([_ids(each) for each in prefixes])
+    """The step as the exercises have it: it takes lists too, and returns a new array."""
+    return lambda prefixes: step([_ids(each) for each in prefixes]).copy()
 
 
 def _network_ways(network: Any, use: Functions, prefix: Tokens, length: int, eos: int) -> Ways:

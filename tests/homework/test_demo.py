@@ -1,5 +1,6 @@
 """`homework run`: a student's functions generate what the library does."""
 
+from pathlib import Path
 from unittest.mock import Mock, patch
 
 import numpy as np
@@ -63,3 +64,23 @@ def test_run_says_which_functions_have_only_part_of_their_marks(tmp_path):
     files = {"top_k.py": TOP_K.replace("    logits = logits.copy()\n", ""), "top_p.py": RIGHT}
     result = homework("run", write(tmp_path, files), "--model", "shakespeare")
     assert " ".join(result.stderr.split()).endswith("only part of their marks: top_k (90%)")
+
+
+def test_run_overwrites_neither_the_model_nor_the_users_files(tmp_path, monkeypatch):
+    def gru_step(*arrays):
+        Path("mine.py").write_text("lost")
+        h = right_arrays.gru_step(*arrays)
+        for array in arrays:
+            array[:] = 0
+        return h
+
+    def encoder_decoder(weights, *others):
+        weights["embedding"][:] = 0
+
+    monkeypatch.chdir(write(tmp_path, {"mine.py": "kept"}))
+    model, prompt = minidecode.load("dialogue"), "Where is the king?"
+    [before] = model.generate(prompt, 3)
+    own = {"gru_step": gru_step, "encoder_decoder": encoder_decoder}
+    cell, whole = generate_each_way(model, prompt, own, RUN_SETTINGS | {"max_new_tokens": 3})
+    assert cell[2].startswith(repr(before.text)) and "read-only" in whole[2]
+    assert model.generate(prompt, 3) == [before] and Path("mine.py").read_text() == "kept"
