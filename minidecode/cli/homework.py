@@ -1,5 +1,6 @@
 """minidecode homework"""
 
+import platform
 import secrets
 import shlex
 import sys
@@ -69,7 +70,13 @@ def start(folder: Path, names: tuple[str, ...]) -> None:
         print(f"{'wrote' if is_new else 'kept '} {folder / name}.py")
     first = next(iter(written))
     print(f"\nBegin with {folder / first}.py: its docstring is the task. Then grade it with")
-    print(f"    minidecode homework check {shlex.quote(folder.as_posix())} {first}")
+    print(f"    minidecode homework check {_quoted(folder.as_posix())} {first}")
+
+
+def _quoted(argument: str) -> str:
+    """An argument as it must be typed. cmd.exe knows only double quotes."""
+    quoted = shlex.quote(argument)
+    return f'"{argument}"' if quoted != argument and platform.system() == "Windows" else quoted
 
 
 @homework.command()
@@ -173,7 +180,7 @@ def build(
     print(f"Give the students {folder / 'handout.zip'} or {folder / 'handout.ipynb'}.")
     print(f"Upload {folder / 'autograder.zip'} to Gradescope, or grade an export yourself with")
     options = ["--seed", str(assignment.seed), "--time-limit", f"{assignment.time_limit:g}"]
-    print(f"    minidecode homework grade EXPORT {shlex.join([*choices, *options])}")
+    print(f"    minidecode homework grade EXPORT {' '.join(map(_quoted, [*choices, *options]))}")
     print("Keep the autograder and the seed private.")
 
 

@@ -211,3 +211,12 @@ def test_a_failure_while_writing_leaves_nothing_to_block_a_retry(
         assert homework(command, *arguments, "top_k", "top_p").exit_code == 1
     assert calls and not list(out.iterdir())
     assert homework(command, *arguments, "top_k", "top_p").exit_code == 0
+
+
+@pytest.mark.parametrize(("system", "quote"), [("Windows", '"'), ("Linux", "'")])
+def test_the_printed_commands_are_quoted_for_the_users_shell(tmp_path, monkeypatch, system, quote):
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.chdir(write(tmp_path, {"R&D task.py": OWN}))
+    printed = homework("build", "out", "top_k=2", "R&D task.py=3").stdout
+    assert f"grade EXPORT top_k=2 {quote}R&D task.py=3{quote} --seed" in printed
+    assert f"check {quote}my work{quote} rope" in homework("start", "my work", "rope").stdout
