@@ -88,7 +88,8 @@ def _written_by_notebooks(files: Files) -> Files:
 
 def _code_file(content: bytes, suffix: str) -> File:
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+        # UTF-8, or UTF-16 as PowerShell's > writes it
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8 text, so save it as UTF-8") from None
     return _parsed((text,) if suffix == ".py" else _code_cells(text))

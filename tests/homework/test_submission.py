@@ -117,7 +117,7 @@ def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
         ({"handout.ipynb": notebook(STUB), "mine.ipynb": notebook(TOP_K)}, "mine.ipynb"),
         ({"handout.ipynb": notebook(STUB), "top_k.py": TOP_K}, "top_k.py"),
         ({"transformer.py": RIGHT}, "transformer.py"),
-        ({"top_k.py": TOP_K.encode("utf-16")}, ": it is not UTF-8 text"),
+        ({"top_k.py": TOP_K.replace("\n", "\r\n").encode("utf-16")}, "top_k.py"),
         ({"top_k.py": ("# é\n" + TOP_K).encode("cp1252")}, ": it is not UTF-8 text"),
         ({"top_k.py.txt": TOP_K}, "there is no top_k.py, only top_k.py.txt"),
         ({"hw.ipynb": notebook(TOP_K)[:-9]}, "hw.ipynb cannot be read: it is not a whole notebook"),
