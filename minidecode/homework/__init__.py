@@ -3,7 +3,7 @@
 Exercises     exercise.py (the form), inputs.py, exercises/ (built in), custom.py (an instructor's)
 Submissions   archives.py, roster.py (whose files), submission.py (which file), parsing.py
 Running       program.py loads a function, observe.py calls it, and worker.py isolates both
-Marks         judge.py, with answers.py (equal or not) and feedback.py
+Marks         judge.py, answers.py (equal or not), feedback.py, tracing.py (where it departs)
 Courses       assignment.py, handout.py, recording.py, gradescope.py, gradebook.py
 `run`         demo.py
 """

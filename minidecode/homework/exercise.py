@@ -110,6 +110,10 @@ class Exercise:
     call: Function = operator.call
     # describe(observation, *inputs) words a failure, if the arguments would not make it clear.
     describe: Function | None = None
+    # diagnose(observation, expected answer, *inputs) says where a failure first departs.
+    diagnose: Function | None = None
+    # If set, a failed case is run again with this as `call`, for the observation that is diagnosed.
+    probe: Function | None = None
 
     @property
     def name(self) -> str:

@@ -62,6 +62,8 @@ def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[st
             where = (
                 f"The solution keeps {kept[0]} tokens, and yours {kept[1]}. At ids {shown(best)}:"
             )
+    elif a is not None and b is not None and a.shape != b.shape and max(a.ndim, b.ndim) > 1:
+        where = f"The result has the shape {b.shape}, and should have {a.shape}."
     return [where, f"expected: {shown(expected)}", f"observed: {shown(observed)}"]
 
 
@@ -77,7 +79,9 @@ def _argument(value: Any, prefixes: list[Any]) -> str:
 
 def shown(value: Any) -> str:
     if isinstance(value, dict):
-        return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 200)
+        if any(isinstance(item, np.ndarray) for item in value.values()):
+            return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 90)
+        return textwrap.fill(str(value)[:500], 84, subsequent_indent="    ")
     kind = " in float32" if isinstance(value, np.ndarray) and value.dtype == np.float32 else ""
     if (array := as_array(value)) is not None and array.size > MAX_SHOWN:
         size = " x ".join(f"{length:,}" for length in array.shape)

@@ -16,6 +16,7 @@ from minidecode.homework.observe import NOT_STARTED, Failure, Observation, Runne
 from minidecode.testing import total_variation
 
 TIME_LIMIT = 20.0  # seconds for each exercise
+PROBE_SECONDS = 5.0
 Observations = dict[Case, Observation]
 # The errors from reading an answer of the wrong type or shape.
 WRONG_KIND = LookupError, TypeError, ValueError, OverflowError
@@ -67,7 +68,7 @@ def judge(
             problem = outcome.message
             timed_out |= outcome.timed_out
         else:
-            problem, mistakes = _problem(exercise, dict(zip(aspect.cases, outcome)), passed)
+            problem, mistakes = _problem(exercise, run, dict(zip(aspect.cases, outcome)), passed)
             named += [mistake.name for mistake in mistakes if mistake.name not in named]
             changed |= any(seen.changed for seen in outcome)
         if problem and is_ordinary:  # nothing else counts: a constant is right on some edge cases
@@ -85,7 +86,7 @@ def judge(
 
 
 def _problem(
-    exercise: Exercise, observed: Observations, passed: Observations
+    exercise: Exercise, run: Runner, observed: Observations, passed: Observations
 ) -> tuple[str, list[Mistake | Symptom]]:
     """What is wrong in one aspect, if anything, and the known mistakes behind it.
 
@@ -100,7 +101,23 @@ def _problem(
         right = all(is_right(exercise, case, observed[case]) for case in observed if case.hidden)
         return "" if right else "It fails on a hidden input.", []
     mistakes = _mistakes(exercise, passed | failed, failed)
-    return what_went_wrong(exercise, *next(iter(failed.items()))) + _hints(mistakes), mistakes
+    case, seen = next(iter(failed.items()))
+    parts = what_went_wrong(exercise, case, seen), _diagnosis(exercise, run, case, seen)
+    return "\n".join(filter(None, parts)) + _hints(mistakes), mistakes
+
+
+def _diagnosis(exercise: Exercise, run: Runner, case: Case, seen: Observation) -> str:
+    if not exercise.diagnose:
+        return ""
+    if exercise.probe:
+        outcome = run(Trial(exercise.name, exercise.probe, [case.inputs], PROBE_SECONDS))
+        if isinstance(outcome, Failure):
+            return ""
+        [seen] = outcome
+    try:
+        return exercise.diagnose(seen, case.result(exercise.solution).answer, *case.inputs)
+    except WRONG_KIND:
+        return ""
 
 
 def _hints(mistakes: Sequence[Mistake | Symptom]) -> str:

@@ -227,24 +227,6 @@ def test_a_sampling_failure_counts_single_results():
     assert "result [2]: expected about 852 times, observed 1,000" in lines
 
 
-@pytest.mark.parametrize(
-    ("weight", "layer"),
-    [
-        ("model.norm", "model.embed_tokens, model.norm or the logits"),
-        ("model.layers.0.self_attn.k_proj", "model.layers.0.self_attn"),
-        ("model.layers.0.post_attention_layernorm", "model.layers.0.mlp"),
-        ("model.layers.1.input_layernorm", "model.layers.1.self_attn"),
-        ("model.layers.1.mlp.gate_proj", "model.layers.1.mlp"),
-    ],
-)
-def test_a_wrong_transformer_is_told_the_first_layer_that_departs(weight, layer):
-    def transformer(weights, *others):
-        name = f"{weight}.weight"
-        return right_arrays.transformer(weights | {name: 1.1 * weights[name]}, *others)
-
-    assert check(transformer).feedback.startswith(f"The first layer that departs is {layer}.\n")
-
-
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "test_top_p"])
 def test_returning_nothing_is_asked_about(name):
     assert "did you forget `return`?" in check(lambda *given: None, name).feedback

@@ -82,31 +82,23 @@ def shifted_score(step, prompt, tokens):
 
 def search(slip):
     def beam_search(step, prompt, limit, eos, width, alpha=0):
-        beams, done = [(0, 0, ())] * (width if slip == "copies" else 1), []
+        beams, done = [(0, ())] * (width if slip == "copies" else 1), []
         while beams:
             pool = []
-            for _, total, tokens in beams:
-                row = step([prompt + tokens])[0]
-                row = row if "raw" in slip else logs(row)
-                for token in [row.argmax()] if slip == "one child" else np.flatnonzero(row > -99):
-                    key = row[token] if slip == "last step" else total + row[token]
-                    pool.append((key, total + row[token], (*tokens, token)))
-            pool.sort(key=lambda c: -c[0])
-            if slip == "backpointer":
-                pool = [
-                    (k, t, beams[i % len(beams)][2] + c[-1:]) for i, (k, t, c) in enumerate(pool)
-                ]
-            end = None if slip == "no eos" else eos
-            beams = [c for c in pool if c[2][-1] != end and len(c[2]) < limit][:width]
+            for total, tokens in beams:
+                row = logs(step([prompt + tokens])[0])
+                pool += [(total + row[t], (*tokens, t)) for t in np.flatnonzero(row > -99)]
+            pool.sort(reverse=True)
+            beams = [c for c in pool if c[1][-1] != eos and len(c[1]) < limit][:width]
             extra = len(prompt) if slip == "prompt" else 0
-            ended = [c for c in pool[:width] if c[2][-1] == end or len(c[2]) == limit]
-            done += [(c[2], c[1] / (extra + len(c[2])) ** alpha) for c in ended]
+            ended = [c for c in pool[:width] if c[1][-1] == eos or len(c[1]) == limit]
+            done += [(c[1], c[0] / (extra + len(c[1])) ** alpha) for c in ended]
             done = sorted(done, key=lambda d: -d[1])[:width]
             if len(done) == width and "no stop" not in slip:
                 hopes = [
-                    c[1] / (len(c[2]) if slip == "now" else extra + limit) ** alpha for c in beams
+                    c[0] / (len(c[1]) if slip == "now" else extra + limit) ** alpha for c in beams
                 ]
-                if slip == "full" or max(hopes, default=-np.inf) < done[-1][1]:
+                if max(hopes, default=-np.inf) < done[-1][1]:
                     break
         return done
 
@@ -171,21 +163,6 @@ def rope_in_a_view(x, positions, frequencies):
     a[:] = a * np.cos(angles) - b * np.sin(angles)
     b[:] = a * np.sin(angles) + b * np.cos(angles)
     return x
-
-
-def accept(ratio=np.divide, left=lambda p, q: (p - q).clip(0), bonus=True):
-    def speculative_accept(guesses, q, p, eos, rng):
-        out = []
-        for i, x in enumerate(guesses):
-            if rng.uniform() > ratio(p[i][x], q[i][x]):
-                weights = left(p[i], q[i])
-                return [*out, rng.choice(len(weights), p=weights / weights.sum())]
-            out.append(x)
-            if x == eos:
-                return out
-        return [*out, rng.choice(p.shape[1], p=p[-1])] if bonus else out
-
-    return speculative_accept
 
 
 OFF_BY_ONE = "has a length that is off by one"
@@ -258,14 +235,6 @@ WRONG = [
     ("score", ["has scores shifted by one"], shifted_score),
     ("score", ["counts the prompt"], lambda s, p, t: right.score(s, p[:1], p[1:] + t)),
     ("beam_search", ["returns one beam several times"], search("copies")),
-    ("beam_search", ["extends finished beams"], search("no eos")),
-    ("beam_search", ["ranks by the last step only"], search("last step")),
-    ("beam_search", ["keeps only the best child of each parent"], search("one child")),
-    ("beam_search", ["adds up raw logits"], search("raw, no stop")),
-    ("beam_search", ["stops too early"], search("full")),
-    ("beam_search", ["puts the right totals on the wrong tokens"], search("backpointer")),
-    ("length_penalty", ["normalises by the wrong length"], search("prompt")),
-    ("length_penalty", ["stops too early"], search("now")),
     ("length_penalty", ["never stops early"], search("no stop")),
     ("causal_attention", ["does not scale by sqrt(d)"],
      lambda q, k, v: right.causal_attention(q * q.shape[1] ** 0.5, k, v)),
@@ -291,12 +260,5 @@ WRONG = [
     ("gru_step", ["swaps the gates"], swapped_gates),
     ("gru_step", ["does not carry the state"],
      lambda x, h, *weights: right.gru_step(x, np.zeros_like(h), *weights)),
-    ("speculative_accept", ["inverts the ratio"], accept(ratio=lambda p, q: q / p)),
-    ("speculative_accept", ["redraws from p, not from the residual"], accept(left=lambda p, q: p)),
-    ("speculative_accept", ["takes a softmax of the residual"],
-     accept(left=lambda p, q: np.exp((p - q).clip(0)))),
-    ("speculative_accept", ["draws no bonus token"], accept(bonus=False)),
-    ("speculative_accept", ["does not stop at EOS"],
-     lambda g, q, p, eos, rng: right.speculative_accept(g, q, p, -1, rng)),
 ]
 # fmt: on

@@ -1,6 +1,6 @@
 """The built-in exercises: one file each, in the form that exercise.py describes.
 
-Their solutions are the library's own functions, behind the simpler signatures of the tasks.
+Their solutions call the library's own functions, behind the simpler signatures of the tasks.
 """
 
 import importlib

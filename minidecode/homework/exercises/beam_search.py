@@ -1,16 +1,15 @@
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 from numpy.random import Generator
 
-from minidecode import filters
 from minidecode.decoders import beam
-from minidecode.decoders.hypothesis import Hypothesis, Stopping, answer
-from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake, Symptom
+from minidecode.decoders.hypothesis import Stopping, answer
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
 from minidecode.homework.inputs import REAL_OFFSETS, Inputs, Toy, some_tokens, some_toy
-from minidecode.step import Array, Step, Tokens, logsumexp
+from minidecode.homework.observe import Observation
+from minidecode.step import Step, Tokens, log_softmax
 
 Beams = list[tuple[Tokens, float]]
 
@@ -43,11 +42,8 @@ def beam_search(step: Step, prompt: Tokens, max_new_tokens: int, eos: int, width
     return search(step, prompt, max_new_tokens, eos, width)
 
 
-def search(
-    step: Step, prompt: Tokens, most: int, eos: int, width: int, alpha: float = 0, **options: Any
-) -> Beams:
-    stopping = Stopping(most, [eos])
-    found = beam.beam_search(step, prompt, stopping, width, length_penalty=alpha, **options)
+def search(step: Step, prompt: Tokens, most: int, eos: int, width: int, alpha: float = 0) -> Beams:
+    found = beam.beam_search(step, prompt, Stopping(most, [eos]), width, length_penalty=alpha)
     return [(hypothesis.tokens, hypothesis.score) for hypothesis in answer(found)]
 
 
@@ -71,78 +67,80 @@ def numerical_range(rng: Generator) -> Inputs:
     yield Toy(200, seed=1, offset=-1, context=50), (1,), 40, 0, 1
 
 
-def best_child(logits: Array, parents: Sequence[Hypothesis], from_length: int) -> Array:
-    return filters.top_k(logits, 1) if len(parents[0].tokens) >= from_length else logits
+def steps(
+    step: Toy, prompt: Tokens, most: int, eos: int, width: int, alpha: float
+) -> Iterator[tuple[list[Tokens], str]]:
+    """After each step of a search with no early stop: the live prefixes, and a table of it."""
+    live: Beams = [((), 0.0)]
+    for length in range(1, most + 1):
+        candidates = [
+            (before + logprob, before, (*tokens, token))
+            for tokens, before in live
+            for token, logprob in enumerate(log_softmax(step.logits_after(prompt + tokens)))
+            if logprob > -np.inf
+        ]
+        live = []
+        lines = [f"Step {length}'s best candidates (tokens: parent's total + log p = total):"]
+        best = sorted(candidates, reverse=True)[: 2 * width + 1]  # at most `width` end in eos
+        for rank, (total, before, tokens) in enumerate(best, 1):
+            if tokens[-1] != eos and length < most:
+                fate = "live" if len(live) < width else "dropped, as `width` better ones are live"
+                live = [*live, (tokens, total)][:width]
+            elif rank > width:
+                fate = "dropped, as it has ended but is not in the first `width`"
+            elif alpha:
+                fate = (
+                    f"finished, with score total / {length} ** alpha = {total / length**alpha:.3f}"
+                )
+            else:
+                fate = "finished"
+            addition = f"{before:.3f} + {total - before:.3f} = {total:.3f}"
+            lines.append(f"    {rank}. {list(tokens)}: {addition}, {fate}")
+        yield [prompt + tokens for tokens, _ in live], "\n".join(lines)
 
 
-def last_step(logits: Array, parents: Sequence[Hypothesis]) -> Array:
-    return logits - [[parent.score] for parent in parents]
+def diagnose(
+    seen: Observation,
+    expected: Beams,
+    step: Toy,
+    prompt: Tokens,
+    most: int,
+    eos: int,
+    width: int,
+    alpha: float = 0,
+) -> str:
+    """Find the first step with wrong live beams. They show in the prefixes that `step` is given."""
+    live, tables = [prompt], list[str]()
+    search = steps(step, prompt, most, eos, width, alpha)
+    for _, group in groupby(map(tuple, seen.asked), key=len):
+        if set(asked := list(group)) != set(live):
+            return departure(tables, live, f"Your code gave it {asked[:20]}.")
+        live, table = next(search)
+        tables.append(table)
+    if seen.error:
+        return ""
+    if any(len(tokens) > len(tables) for tokens, _ in expected):
+        return departure(tables, live, "Your code stopped instead, and so missed a better result.")
+    advice = "`step` got the right prefixes, so compare your totals and finished beams with these."
+    return "\n".join([advice, *tables[:8]])
 
 
-def every_ending(
-    step: Step, prompt: Tokens, most: int, eos: int, width: int, **options: Any
-) -> Beams:
-    """Each beam that ends in the course of a search, with its total."""
-    records = beam.beam_search(step, prompt, Stopping(most, [eos]), width, **options)
-    return [(h.tokens, h.logprob) for record in records for h in record.children if h.finish_reason]
+def departure(tables: list[str], live: list[Tokens], instead: str) -> str:
+    where = f"after step {len(tables)}" if tables else "at the start"
+    right = f"Next, `step` must be given {live}: for each live beam, the prompt and its tokens."
+    if not live:
+        right = "No beam is live now, so `step` must not be called again."
+    return "\n".join([f"It first departs {where}.", *tables[-1:], right, instead])
 
 
-def best(beams: Beams, width: int) -> Beams:
-    return sorted(beams, key=lambda beam: -beam[1])[:width]
-
-
-def totals(beams: Beams) -> list[float]:
-    return [total for _, total in beams]
-
-
-MISTAKES: list[Mistake | Symptom] = [
-    Mistake(
-        "adds up raw logits",
-        "Logits become log-probabilities only once they are normalised.",
-        partial(search, adjust=lambda logits, _: logits + logsumexp(logits)),
-    ),
-    Mistake(
-        "keeps only the best child of each parent",
-        "Two of the best candidates may have the same parent.",
-        partial(search, adjust=partial(best_child, from_length=0)),
-        partial(search, adjust=partial(best_child, from_length=1)),
-    ),
-    Mistake(
-        "ranks by the last step only",
-        "A likely token does not make up for an unlikely past.",
-        partial(search, adjust=last_step),
-        lambda *given: best(every_ending(*given[:5], adjust=last_step), given[4]),
-    ),
-    Mistake(
-        "stops too early",
-        "When you stop, could a live beam still earn a place in the result?",
-        partial(search, early_stopping=True),
-    ),
-    Symptom(
-        "returns one beam several times",
-        "Did you start with `width` copies of the empty beam? They all choose the same token.",
-        lambda seen, *_: len({tuple(tokens) for tokens, _ in seen.answer}) < len(seen.answer),
-    ),
-    Symptom(
-        "extends finished beams",
-        "Nothing may follow EOS.",
-        lambda seen, _, step, prompt, most, eos, *__: any(eos in t[:-1] for t, _ in seen.answer),
-    ),
-    Symptom(
-        "puts the right totals on the wrong tokens",
-        "Whose child is each candidate? And is the prompt left out, and a final EOS kept?",
-        lambda seen, expected, *_: (
-            len(seen.answer) == len(expected)
-            and np.allclose(totals(seen.answer), totals(expected), 1e-5, 0)
-        ),
-    ),
-    Symptom(
-        "keeps impossible beams",
-        "There may be fewer possible outputs than `width`.",
-        lambda seen, expected, *_: -np.inf in totals(seen.answer)[len(expected) :],
-    ),
-    EXP_OVERFLOWS,
-]
+REPEATS_A_BEAM = Symptom(
+    "returns one beam several times",
+    "How many beams does your search start with, and can one be added to a list twice?",
+    lambda seen, *_: len({(*tokens, total) for tokens, total in seen.answer}) < len(seen.answer),
+)
 EXERCISE = Exercise(
-    beam_search, aspects=[ordinary_inputs, edge_cases, numerical_range], mistakes=MISTAKES
+    beam_search,
+    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    mistakes=[REPEATS_A_BEAM, EXP_OVERFLOWS],
+    diagnose=diagnose,
 )

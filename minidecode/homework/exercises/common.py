@@ -132,10 +132,3 @@ def loop_mistakes(right: Function) -> list[Mistake]:
             showing(lambda prompt, prefix: prefix[len(prompt) :][-1:] or prompt),
         ),
     ]
-
-
-def mixing_up(right: Function, meant: str, used: str) -> Function:
-    """For a model whose first argument is its weights: it looks some up under another name."""
-    return lambda weights, *others: right(
-        {name: weights[name.replace(meant, used)] for name in weights}, *others
-    )

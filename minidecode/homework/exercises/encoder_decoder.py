@@ -1,16 +1,15 @@
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Mistake
-from minidecode.homework.exercises import common
-from minidecode.homework.exercises.greedy import greedy
+from minidecode.homework.exercise import Exercise
 from minidecode.homework.inputs import Inputs, normal, some_tokens
-from minidecode.models.rnn import classroom
+from minidecode.homework.tracing import Value, first_departure, record_variables
+from minidecode.models.rnn import classroom, gru
 from minidecode.models.rnn.common import RNNConfig
-from minidecode.models.rnn.layers import Layers
-from minidecode.step import Array, Step, Tokens
+from minidecode.step import Array, Tokens
 
 
 def encoder_decoder(
@@ -43,21 +42,51 @@ def encoder_decoder(
     >>> [int(token) for token in encoder_decoder(weights, (2,), 1, 0, 5)]
     [2, 0]
     """
-    return greedy(step_after(weights, source), (bom,), max_new_tokens, eom)
+    rows = reply_logits(weights, source, bom, eom, max_new_tokens)
+    return tuple(int(row.argmax()) for row in rows)
 
 
-def step_after(weights: dict[str, Array], source: Tokens) -> Step:
-    """The library's classroom model, once it has read the source, for one prefix at a time."""
-    # That model takes token 0 for padding. So give it an unused row 0, and count from 1.
-    tables = "embedding", "output_bias"
-    parts = Layers(weights | {name: np.insert(weights[name], 0, 0, axis=0) for name in tables})
-    memory, first = classroom.encode(parts, np.array([source], dtype=int).T + 1)
+LOGITS = "the logits, h @ E.T + output_bias"
 
-    def step(prefixes: Sequence[Tokens]) -> Array:
-        states = classroom.decode(parts, memory, first, np.array(prefixes).T + 1)
-        return classroom.predict(parts, states[-1]).logits[:, 1:]
 
-    return step
+def reply_logits(*inputs: Any) -> list[Array]:
+    return [value.array for value in values(*inputs) if value.name == LOGITS]
+
+
+def values(
+    weights: dict[str, Array], source: Tokens, bom: int, eom: int, max_new_tokens: int
+) -> Iterator[Value]:
+    """The whole computation, with each intermediate value named as in the task."""
+    table = weights["embedding"]
+    h = np.zeros_like(table[0])
+
+    def read(part: str, name: str, token: int) -> Iterator[Value]:
+        nonlocal h
+        kinds = "input.weight", "hidden.weight", "input.bias", "hidden.bias"
+        w, u, w_bias, u_bias = (weights[f"{name}.{kind}"] for kind in kinds)
+        a, b = table[token] @ w + w_bias, h @ u + u_bias
+        yield Value(part, f"a = E[{token}] @ w + w_bias, with the {name}'s weights", a)
+        yield Value(part, f"b = h @ u + u_bias, with the {name}'s weights and the last h", b)
+        (a1, a2, a3), (b1, b2, b3) = gru.thirds(a), gru.thirds(b)
+        yield Value(part, "reset = sigmoid(a1 + b1)", reset := gru.sigmoid(a1 + b1))
+        yield Value(part, "keep = sigmoid(a2 + b2)", gru.sigmoid(a2 + b2))
+        yield Value(part, "candidate = tanh(a3 + reset * b3)", np.tanh(a3 + reset * b3))
+        h = gru.gru_step(table[token], h, w, u, w_bias, u_bias)
+        yield Value(part, "the next h = keep * h + (1 - keep) * candidate", h, cumulative=True)
+
+    for number, token in enumerate(source):
+        yield from read(f"the encoder's step on source[{number}]", "encoder", token)
+    yield from read("the decoder's first step, on bom", "decoder", bom)
+    for number in range(max_new_tokens):
+        logits = h @ table.T + weights["output_bias"]
+        token = int(logits.argmax())
+        ends = token == eom or number + 1 == max_new_tokens
+        then = "the end of the reply" if ends else "the decoder's step on it"
+        part = f"the choice of reply[{number}] = {token} and {then}"
+        yield Value(part, LOGITS, logits, cumulative=True)
+        if ends:
+            return
+        yield from read(part, "decoder", token)
 
 
 def models(rng: Generator, *lengths: tuple[int, int]) -> Inputs:
@@ -66,11 +95,7 @@ def models(rng: Generator, *lengths: tuple[int, int]) -> Inputs:
         shapes = classroom.shapes(RNNConfig("classroom", vocab_size=12, width=6))
         weights = {name: normal(rng, *shape) for name, shape in shapes.items()}
         source, (bom, eom) = some_tokens(rng, 12, length), rng.permutation(12)[:2].tolist()
-        text, step = (
-            (bom, *encoder_decoder(weights, source, bom, eom, most)),
-            step_after(weights, source),
-        )
-        rows = np.sort([step([text[:end]])[0] for end in range(1, len(text))])
+        rows = np.sort(reply_logits(weights, source, bom, eom, most))
         if (rows[:, -1] - rows[:, -2]).min() > 0.01:
             yield weights, source, bom, eom, most
 
@@ -89,32 +114,6 @@ def edge_cases(rng: Generator) -> Inputs:
 EXERCISE = Exercise(
     encoder_decoder,
     aspects=[ordinary_inputs, edge_cases],
-    mistakes=[
-        Mistake(
-            "uses one GRU for both jobs",
-            "The encoder and the decoder have weights of their own.",
-            common.mixing_up(encoder_decoder, "decoder", "encoder"),
-            common.mixing_up(encoder_decoder, "encoder", "decoder"),
-        ),
-        Mistake(
-            "forgets the source",
-            "The encoder's last state is all that the decoder knows of it. Where does that go?",
-            lambda weights, source, *others: encoder_decoder(weights, (), *others),
-        ),
-        Mistake(
-            "leaves out the output bias",
-            "The logits have two terms.",
-            lambda w, *others: encoder_decoder(w | {"output_bias": 0 * w["output_bias"]}, *others),
-        ),
-        Mistake(
-            "runs past `eom`",
-            "There are two reasons to stop.",
-            lambda weights, source, bom, eom, n: encoder_decoder(weights, source, bom, -1, n),
-        ),
-        Mistake(
-            "leaves out the final `eom`",
-            "The model chose that token too.",
-            lambda *given: [token for token in encoder_decoder(*given) if token != given[3]],
-        ),
-    ],
+    probe=record_variables,
+    diagnose=lambda seen, _, *inputs: first_departure(values(*inputs), seen.answer),
 )

@@ -1,12 +1,10 @@
-from functools import partial
-
 import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Mistake, Symptom
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
 from minidecode.homework.exercises import beam_search, common
-from minidecode.homework.exercises.beam_search import Beams, best, every_ending, search
-from minidecode.homework.inputs import Function, Inputs, Toy
+from minidecode.homework.exercises.beam_search import Beams, search
+from minidecode.homework.inputs import Inputs, Toy
 from minidecode.step import Step, Tokens
 
 
@@ -54,16 +52,6 @@ def edge_cases(rng: Generator) -> Inputs:
     yield Toy(3), (1,), 100, 0, 2, 0.0
 
 
-def dividing_by(length: Function) -> Function:
-    """A wrong search: it finds every beam that ends, and divides by length(prompt, tokens, eos)."""
-
-    def wrong(step: Step, prompt: Tokens, most: int, eos: int, width: int, alpha: float) -> Beams:
-        ended = every_ending(step, prompt, most, eos, width, length_penalty=50)  # so it never stops
-        return best([(t, total / length(prompt, t, eos) ** alpha) for t, total in ended], width)
-
-    return wrong
-
-
 EXERCISE = Exercise(
     length_penalty,
     aspects=[
@@ -72,20 +60,8 @@ EXERCISE = Exercise(
         common.adapted(beam_search.numerical_range, with_alphas),
     ],
     mistakes=[
-        *beam_search.MISTAKES,
-        Mistake(
-            "normalises by the wrong length",
-            "Compare one score with its total. What was it divided by, and what should count?",
-            dividing_by(lambda prompt, tokens, eos: 1),
-            dividing_by(lambda prompt, tokens, eos: 1 / len(tokens)),
-            dividing_by(lambda prompt, tokens, eos: len(prompt + tokens)),
-            dividing_by(lambda prompt, tokens, eos: max(1, len(tokens) - tokens.count(eos))),
-        ),
-        Mistake(
-            "stops too early",
-            "What is the best that a live beam could still do, by the time that it ends?",
-            partial(search, early_stopping=False),
-        ),
+        beam_search.REPEATS_A_BEAM,
+        EXP_OVERFLOWS,
         Symptom(
             "never stops early",
             "You go on searching when nothing can change the result.",
@@ -94,4 +70,5 @@ EXERCISE = Exercise(
             ),
         ),
     ],
+    diagnose=beam_search.diagnose,
 )

@@ -1,12 +1,18 @@
+import json
+from collections import Counter
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
 from minidecode.decoders.hypothesis import Stopping
 from minidecode.decoders.speculative import speculate
-from minidecode.homework.exercise import Exercise, Mistake
+from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises.sample import choosing
-from minidecode.homework.inputs import Draws, Function, Inputs, some_tokens
-from minidecode.step import Array, Tokens, softmax
+from minidecode.homework.feedback import miscounts, shown
+from minidecode.homework.inputs import Draws, Inputs, some_tokens
+from minidecode.homework.observe import Observation
+from minidecode.step import Array, Tokens
 
 
 def speculative_accept(guesses: Tokens, q: Array, p: Array, eos: int, rng: Generator) -> Tokens:
@@ -60,59 +66,59 @@ def edge_cases(rng: Generator) -> Inputs:
     yield (1,), Q[:1], P[[3, 0]], 0, Draws(300)
 
 
-def redrawing_from(weights: Function) -> Function:
-    """A wrong solution, which replaces a guess by a draw from weights(p[i], q[i])."""
+def diagnose(
+    seen: Observation, expected: dict[str, float], guesses: Tokens, q: Array, p: Array, *_: Any
+) -> str:
+    """Find the shortest start of a result after which the next token is drawn wrongly."""
+    results = [tuple(json.loads(result)) for result in expected]
+    starts = {result[:length] for result in results for length in range(len(result) + 1)}
+    for start in sorted(starts, key=lambda start: (len(start), start)):
+        right, counts = what_follows(start, expected), what_follows(start, seen.answer or {})
+        shares = {event: mass / right.total() for event, mass in right.items()}
+        if not miscounts(counts, shares, alpha=1e-9):
+            continue
+        where = f"after the tokens {list(start)}" if start else "at the first token"
+        lines = [
+            f"It first departs {where}.",
+            rule(start, guesses, q, p, stops="stop" in right),
+            f"What came next, as shares of the {counts.total():,} calls that got there:",
+        ]
+        for event in sorted(right | counts):
+            observed = counts[event] / counts.total()
+            lines.append(
+                f"    {event}: expected {shares.get(event, 0):.3f}, observed {observed:.3f}"
+            )
+        return "\n".join(lines)
+    return ""
 
-    def wrong(guesses: Tokens, q: Array, p: Array, eos: int, rng: Generator) -> Tokens:
-        tokens = speculative_accept(guesses, q, p, eos, rng)
-        i = len(tokens) - 1
-        if i == len(guesses) or tokens[i] == guesses[i]:
-            return tokens
-        return (*tokens[:i], int(rng.choice(p.shape[1], p=weights(p[i], q[i]))))
 
-    return wrong
-
-
-def inverting(guesses: Tokens, q: Array, p: Array, eos: int, rng: Generator) -> Tokens:
-    for i, guess in enumerate(guesses):
-        keep = min(1, q[i, guess] / p[i, guess])
-        if rng.choice(2, p=[keep, 1 - keep]):
-            uncovered = np.maximum(p[i] - q[i], 0)
-            return (*guesses[:i], int(rng.choice(len(uncovered), p=uncovered / uncovered.sum())))
-        if guess == eos:
-            return guesses[: i + 1]
-    return (*guesses, int(rng.choice(p.shape[1], p=p[-1])))
+def what_follows(start: Tokens, results: dict[str, Any]) -> Counter[str]:
+    """Among the results that begin with `start`, how much weight each next token has."""
+    events: Counter[str] = Counter()
+    for text, weight in results.items():
+        result = tuple(json.loads(text))
+        if result[: len(start)] == start:
+            events["stop" if result == start else f"token {result[len(start)]}"] += weight
+    return events
 
 
-EXERCISE = Exercise(
-    speculative_accept,
-    aspects=[ordinary_inputs, edge_cases],
-    mistakes=[
-        Mistake(
-            "inverts the ratio",
-            "Which guesses should always be kept: those that the small model likes too much?",
-            inverting,
-        ),
-        Mistake(
-            "redraws from p, not from the residual",
-            "The guesses that were kept have already supplied part of p.",
-            redrawing_from(lambda p, q: p),
-        ),
-        Mistake(
-            "takes a softmax of the residual",
-            "The residual is already a mass. What does softmax do to its zeros?",
-            redrawing_from(lambda p, q: softmax(np.maximum(p - q, 0))),
-            redrawing_from(lambda p, q: softmax(p - q)),
-        ),
-        Mistake(
-            "draws no bonus token",
-            "Why does p have one more row than q?",
-            lambda guesses, *others: speculative_accept(guesses, *others)[: len(guesses)],
-        ),
-        Mistake(
-            "does not stop at EOS",
-            "Nothing may follow EOS, whatever the small model guessed next.",
-            lambda guesses, q, p, eos, rng: speculative_accept(guesses, q, p, -1, rng),
-        ),
-    ],
-)
+def rule(start: Tokens, guesses: Tokens, q: Array, p: Array, stops: bool) -> str:
+    """What the task says must happen after some tokens."""
+    i = len(start)
+    if start != guesses[:i]:
+        last = "the extra token" if i > len(guesses) else f"the replacement of guesses[{i - 1}]"
+        return f"The last of those is {last}, so the result must stop there."
+    if stops:
+        return f"guesses[{i - 1}] was kept and is `eos`, so the result must stop there."
+    if i == len(guesses):
+        return f"Every guess was kept, so one more token must come from p[{i}] = {shown(p[i])}."
+    x, residual = guesses[i], np.maximum(p[i] - q[i], 0)
+    keep = f"min(1, p[{i}, {x}] / q[{i}, {x}]) = {min(1, p[i, x] / q[i, x]):.3g}"
+    return (
+        f"The rule there, in which every random choice is independent of those before it:\n"
+        f"    keep guesses[{i}] = {x} with probability {keep}\n"
+        f"    or else draw in proportion to max(p[{i}] - q[{i}], 0) = {shown(residual)}"
+    )
+
+
+EXERCISE = Exercise(speculative_accept, aspects=[ordinary_inputs, edge_cases], diagnose=diagnose)

@@ -1,16 +1,15 @@
+import math
+from collections import abc
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Mistake
-from minidecode.homework.exercises import common
-from minidecode.homework.inputs import Inputs, normal, some_tokens
-from minidecode.homework.observe import Observation
-from minidecode.models import llama
-from minidecode.models.config import Config
-from minidecode.models.weights import Weights
-from minidecode.step import Array, Tokens
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise
+from minidecode.homework.inputs import Arguments, Inputs, some_tokens
+from minidecode.homework.tracing import Value, first_departure, record_variables
+from minidecode.models import layers
+from minidecode.step import Array, Tokens, softmax
 
 
 def transformer(weights: dict[str, Array], config: dict[str, Any], tokens: Tokens) -> Array:
@@ -59,32 +58,81 @@ def transformer(weights: dict[str, Array], config: dict[str, Any], tokens: Token
     >>> transformer(weights, config, (0, 1)).round(2).tolist()
     [[1.41, 0.0], [0.04, 1.41]]
     """
-    sizes = {
-        "vocab_size": len(weights[EMBEDDING]),
-        "intermediate_size": len(weights["model.layers.0.mlp.up_proj.weight"]),
-    }
-    family = {"model_type": "llama", "tie_word_embeddings": True}
-    network = llama.build(Config(config | sizes | family), Weights(weights))
-    return network.uncached_step([tokens[: n + 1] for n in range(len(tokens))])
+    *_, logits = values(weights, config, tokens)
+    return logits.array
 
 
-EMBEDDING, DEPTH = "model.embed_tokens.weight", 2
-# Each layer adds to x through these two matrices. With one of them 0, its part adds nothing.
-OUTPUTS = [
-    f"model.layers.{number}.{name}.weight"
-    for number in range(DEPTH)
-    for name in ("self_attn.o_proj", "mlp.down_proj")
-]
+def values(
+    weights: dict[str, Array], config: dict[str, Any], tokens: Tokens
+) -> abc.Iterator[Value]:
+    """The forward pass, with each intermediate value named as in the task."""
+    table, epsilon = weights["model.embed_tokens.weight"], config["rms_norm_eps"]
+    x = table[list(tokens)]
+    yield Value("the embedding", "x, the rows of embed_tokens", x, cumulative=True)
+    for layer in range(config["num_hidden_layers"]):
+        at = f"model.layers.{layer}."
+        w = {name.split(".")[-2]: weights[name] for name in weights if name.startswith(at)}
+        x = yield from attention_values(f"layer {layer}, steps 1 to 3", x, w, config)
+
+        part = f"layer {layer}, step 4"
+        h = layers.rms_norm(x, w["post_attention_layernorm"], epsilon)
+        yield Value(part, "rms_norm(x, post_attention_layernorm, rms_norm_eps)", h, cumulative=True)
+        gate, up = h @ w["gate_proj"].T, h @ w["up_proj"].T
+        yield Value(part, "gate, from gate_proj", gate)
+        yield Value(part, "up, from up_proj", up)
+        yield Value(part, "silu(gate) * up", gated := layers.silu(gate) * up, cumulative=True)
+        added = gated @ w["down_proj"].T
+        yield Value(part, "the result of feed_forward, from down_proj", added, cumulative=True)
+        yield Value(part, "x, with feed_forward's result added", x := x + added, cumulative=True)
+    h = layers.rms_norm(x, weights["model.norm.weight"], epsilon)
+    yield Value("the end", "rms_norm(x, model.norm, rms_norm_eps)", h, cumulative=True)
+    yield Value("the end", "the logits", h @ table.T, cumulative=True)
 
 
-def in_stages(
-    rng: Generator, heads: int, kv_heads: int, d: int, tokens: Tokens, **settings: float
-) -> Inputs:
-    """A random model with no part switched on, then with one, then with two, and so on."""
+def attention_values(
+    part: str, x: Array, w: dict[str, Array], config: dict[str, Any]
+) -> abc.Generator[Value, None, Array]:
+    heads, positions = config["num_attention_heads"], np.arange(len(x))
+    d, group = config["hidden_size"] // heads, heads // config["num_key_value_heads"]
+    h = layers.rms_norm(x, w["input_layernorm"], config["rms_norm_eps"])
+    yield Value(part, "h = rms_norm(x, input_layernorm, rms_norm_eps)", h, cumulative=True)
+    q, k, v = (layers.split_heads(h @ w[f"{name}_proj"].T, d) for name in "qkv")
+    yield Value(part, "q, from q_proj and cut into heads (H, N, d)", q)
+    yield Value(part, "k, from k_proj and cut into heads (G, N, d)", k)
+    frequencies = layers.rope_frequencies(d, config["rope_theta"])
+    yield Value(part, "rope's frequencies", frequencies)
+    yield Value(part, "q after rope", q := layers.rope(q, positions, frequencies))
+    yield Value(part, "k after rope", k := layers.rope(k, positions, frequencies))
+    yield Value(part, "the k that each query head uses", k := k.repeat(group, axis=0))
+    scores = q @ k.mT / math.sqrt(d)
+    yield Value(part, "q @ k.T / sqrt(d) in each head, before the mask", scores)
+    attention = softmax(scores + layers.causal_mask(positions, len(x)))
+    # With one token, its weight is 1 whatever came before.
+    yield Value(part, "the attention weights, from mask and softmax", attention, len(x) > 1)
+    yield Value(part, "v, from v_proj and cut into heads (G, N, d), with no rope", v)
+    yield Value(part, "the v that each query head uses", v := v.repeat(group, axis=0))
+    mixed = attention @ v
+    yield Value(part, "the result of grouped_query_attention (H, N, d)", mixed, len(x) > 1)
+    yield Value(part, "the heads side by side (N, H * d)", joined := layers.join_heads(mixed))
+    yield Value(part, "the result of o_proj", added := joined @ w["o_proj"].T, cumulative=True)
+    yield Value(part, "x, with o_proj's result added", x + added, cumulative=True)
+    return x + added
+
+
+def model(
+    rng: Generator, heads: int, kv_heads: int, d: int, tokens: Tokens, epsilon: float, theta: float
+) -> Arguments:
+    """A random model with two layers, and its tokens."""
     width, inner = heads * d, 20
-    config = {"num_hidden_layers": DEPTH, "num_attention_heads": heads}
-    config |= {"num_key_value_heads": kv_heads, "hidden_size": width}
-    shapes = {
+    config = {
+        "num_hidden_layers": 2,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "hidden_size": width,
+        "rms_norm_eps": epsilon,
+        "rope_theta": theta,
+    }
+    layer = {
         "input_layernorm": (width,),
         **{f"self_attn.{name}_proj": (width, width) for name in "qo"},
         **{f"self_attn.{name}_proj": (kv_heads * d, width) for name in "kv"},
@@ -92,76 +140,40 @@ def in_stages(
         **{f"mlp.{name}_proj": (inner, width) for name in ("gate", "up")},
         "mlp.down_proj": (width, inner),
     }
-    shapes = {
-        f"model.layers.{i}.{name}.weight": shapes[name] for i in range(DEPTH) for name in shapes
-    }
-    shapes |= {EMBEDDING: (10, width), "model.norm.weight": (width,)}
-    weights = {
-        name: rng.uniform(0.5, 1.5, shape) if len(shape) == 1 else normal(rng, *shape) / width**0.5
-        for name, shape in shapes.items()
-    }
-    weights = {name: array.astype(np.float32) for name, array in weights.items()}
-    for on in range(len(OUTPUTS) + 1):
-        yield (
-            weights | {name: 0 * weights[name] for name in OUTPUTS[on:]},
-            config | settings,
-            tokens,
+    shapes = {"embed_tokens": (12, width), "norm": (width,)}
+    shapes |= {f"layers.{i}.{name}": layer[name] for i in range(2) for name in layer}
+    weights = {}
+    for name, shape in shapes.items():
+        array = (
+            rng.uniform(0.5, 1.5, shape) if "norm" in name else rng.normal(0, width**-0.5, shape)
         )
+        weights[f"model.{name}.weight"] = array.astype(np.float32)
+    return weights, config, tokens
 
 
 def ordinary_inputs(rng: Generator) -> Inputs:
-    yield from in_stages(rng, 4, 2, 4, (3, 1, 4), rms_norm_eps=1e-5, rope_theta=100.0)
-    yield from in_stages(rng, 3, 1, 6, some_tokens(rng, 10, 5), rms_norm_eps=0.01, rope_theta=1e4)
+    # A large epsilon comes first, so that a mistake with it shows in the first norm.
+    yield model(rng, 4, 2, 6, (3, 1, 4), epsilon=0.01, theta=100.0)
+    yield model(rng, 3, 1, 4, some_tokens(rng, 12, 5), epsilon=1e-5, theta=1e4)
 
 
 def edge_cases(rng: Generator) -> Inputs:
     """A single token, and heads that share nothing."""
-    yield from in_stages(rng, 2, 1, 2, (7,), rms_norm_eps=1e-5, rope_theta=1e4)
-    yield from in_stages(rng, 2, 2, 4, (2, 2), rms_norm_eps=1e-5, rope_theta=1e4)
+    yield model(rng, 2, 1, 2, (7,), epsilon=1e-5, theta=1e4)
+    yield model(rng, 2, 2, 4, (2, 2), epsilon=1e-5, theta=1e4)
 
 
 def numerical_range(rng: Generator) -> Inputs:
     """Attention scores in the thousands, where exp fails."""
     # With one token, a score's size cannot change the right answer, so rounding cannot either.
-    for weights, *others in in_stages(rng, 4, 2, 4, (5,), rms_norm_eps=1e-5, rope_theta=1e4):
-        yield weights | {name: 1e4 * w for name, w in weights.items() if "q_proj" in name}, *others
-
-
-def describe(seen: Observation, weights: dict[str, Array], config: Any, tokens: Tokens) -> str:
-    """The stages are tried in order, so the first to fail is where the trouble starts."""
-    on = [name.rsplit(".", 2)[0] for name in OUTPUTS if weights[name].any()]
-    first = on[-1] if on else "model.embed_tokens, model.norm or the logits"
-    departs = (
-        f"The first layer that departs is {first}.\n"
-        f"To find it, the grader set each {'later ' * bool(on)}o_proj and down_proj to 0.\n"
-    )
-    return f"{'' if seen.error else departs}tokens = {tokens}\nconfig = {config}"
+    weights, *others = model(rng, 4, 2, 4, (5,), epsilon=1e-5, theta=1e4)
+    yield weights | {name: 1e4 * w for name, w in weights.items() if "q_proj" in name}, *others
 
 
 EXERCISE = Exercise(
     transformer,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
-    describe=describe,
-    mistakes=[
-        Mistake(
-            "uses the first layer's weights in every layer",
-            "Does the number of the layer reach every name that you look up?",
-            common.mixing_up(transformer, "layers.1", "layers.0"),
-        ),
-        Mistake(
-            "uses input_layernorm twice",
-            "Each half of a layer has a norm of its own.",
-            common.mixing_up(transformer, "post_attention_layernorm", "input_layernorm"),
-        ),
-        Mistake(
-            "ignores rope_theta",
-            "10,000 is a common value, but SmolLM2 has another.",
-            lambda weights, config, t: transformer(weights, config | {"rope_theta": 1e4}, t),
-        ),
-        Mistake(
-            "returns only the last token's logits",
-            "Every token gets a row.",
-            lambda *given: transformer(*given)[-1],
-        ),
-    ],
+    mistakes=[EXP_OVERFLOWS],
+    probe=record_variables,
+    diagnose=lambda seen, _, *inputs: first_departure(values(*inputs), seen.answer),
 )
