@@ -55,9 +55,11 @@ TRANSFORMER = [
     ("attend(q, k, v).t", "attend(q, k, rope(v, range(n), freqs)).t", ATTENTION, "the result of g"),
     ("v).transpose(1, 0, 2).reshape", "v).reshape", ATTENTION, "the heads side by side"),
     ('o_proj").T', 'o_proj")', ATTENTION, "the result of o_proj"),
-    ("x = x + out", "x = h + out", ATTENTION, "the result of o_proj"),
+    ("x = x + out", "x + out", ATTENTION, "x, with o_proj"),
+    ("x = x + out", "x = h + out", ATTENTION, "x, with o_proj"),
     ('w("post_attention_layernorm")', 'w("input_layernorm")', FEED_FORWARD, "rms_norm(x, post"),
-    ('gate_proj"), w("mlp.up', 'up_proj"), w("mlp.gate', FEED_FORWARD, "gate, from"),
+    ('gate_proj"), w("mlp.up', 'up_proj"), w("mlp.gate', FEED_FORWARD, "silu(gate) * up"),
+    ("np.exp(-gate)", "np.exp(gate)", FEED_FORWARD, "silu(gate) * up"),
     ("x = x + feed", "x = h2 + feed", FEED_FORWARD, "x, with feed_forward's"),
     ("layers.{i}", "layers.0", "layer 1, steps 1 to 3", "h = rms_norm"),
     ('rms_norm(x, weights["model.norm.weight"], eps)', "x", "the end", "rms_norm(x, model.norm"),
@@ -68,7 +70,8 @@ ENCODER_DECODER = [
     ("in source:", "in source[1:]:", ENCODER, "a = E["),
     ('".input.bias", ".hidden.bias"', '".hidden.bias", ".input.bias"', ENCODER, "a = E["),
     ("a3 + reset * b3", "a3 + b3", ENCODER, "candidate ="),
-    ("keep * h + (1 - keep)", "(1 - keep) * h + keep", ENCODER, "the next h"),
+    ("keep * h + (1 - keep)", "(1 - keep) * h + keep", ENCODER, "h = keep"),
+    ("keep * h + (1", "keep * h - (1", ENCODER, "h = keep"),
     ("h, *encoder)", "0 * h, *encoder)", "the encoder's step on source[1]", "b = h @ u"),
     ("h, *decoder)", "h, *encoder)", DECODER, "a = E["),
     ("token, reply = bom, []", "token, reply, h = bom, [], 0 * h", DECODER, "b = h @ u"),
@@ -125,10 +128,10 @@ def test_no_value_is_blamed_if_all_are_right(name, old, new):
 
 
 def test_the_expected_numbers_are_those_that_a_right_solution_prints(tmp_path):
-    source = edited("transformer", "x = x + out", "print(out[-1, -1].round(3)); x = h + out")
+    source = edited("transformer", "x = x + out", "print(out[-1, -1]); x = x - 2 * out")
     printed = homework("check", write(tmp_path, {"transformer.py": source})).stdout
     shown = re.search(r", (\S+)\]: `out` at line 39, in transformer", printed)[1]
-    assert float(printed.split("your code printed:")[1].split()[0]) == round(float(shown), 3)
+    assert float(printed.split("printed:")[1].split()[0]) == pytest.approx(float(shown), abs=1e-4)
 
 
 RIGHT_PREFIXES = "`step` got the right prefixes"

@@ -72,7 +72,7 @@ def values(
         yield Value(part, "keep = sigmoid(a2 + b2)", gru.sigmoid(a2 + b2))
         yield Value(part, "candidate = tanh(a3 + reset * b3)", np.tanh(a3 + reset * b3))
         h = gru.gru_step(table[token], h, w, u, w_bias, u_bias)
-        yield Value(part, "the next h = keep * h + (1 - keep) * candidate", h, cumulative=True)
+        yield Value(part, "h = keep * h + (1 - keep) * candidate", h, cumulative=True, kept=True)
 
     for number, token in enumerate(source):
         yield from read(f"the encoder's step on source[{number}]", "encoder", token)

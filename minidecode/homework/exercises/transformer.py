@@ -68,7 +68,7 @@ def values(
     """The forward pass, with each intermediate value named as in the task."""
     table, epsilon = weights["model.embed_tokens.weight"], config["rms_norm_eps"]
     x = table[list(tokens)]
-    yield Value("the embedding", "x, the rows of embed_tokens", x, cumulative=True)
+    yield Value("the embedding", "x, the rows of embed_tokens", x, cumulative=True, kept=True)
     for layer in range(config["num_hidden_layers"]):
         at = f"model.layers.{layer}."
         w = {name.split(".")[-2]: weights[name] for name in weights if name.startswith(at)}
@@ -83,7 +83,8 @@ def values(
         yield Value(part, "silu(gate) * up", gated := layers.silu(gate) * up, cumulative=True)
         added = gated @ w["down_proj"].T
         yield Value(part, "the result of feed_forward, from down_proj", added, cumulative=True)
-        yield Value(part, "x, with feed_forward's result added", x := x + added, cumulative=True)
+        x = x + added
+        yield Value(part, "x, with feed_forward's result added", x, cumulative=True, kept=True)
     h = layers.rms_norm(x, weights["model.norm.weight"], epsilon)
     yield Value("the end", "rms_norm(x, model.norm, rms_norm_eps)", h, cumulative=True)
     yield Value("the end", "the logits", h @ table.T, cumulative=True)
@@ -115,7 +116,7 @@ def attention_values(
     yield Value(part, "the result of grouped_query_attention (H, N, d)", mixed, len(x) > 1)
     yield Value(part, "the heads side by side (N, H * d)", joined := layers.join_heads(mixed))
     yield Value(part, "the result of o_proj", added := joined @ w["o_proj"].T, cumulative=True)
-    yield Value(part, "x, with o_proj's result added", x + added, cumulative=True)
+    yield Value(part, "x, with o_proj's result added", x + added, cumulative=True, kept=True)
     return x + added
 
 
