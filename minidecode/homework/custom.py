@@ -13,7 +13,7 @@ from minidecode.homework.packing import pack
 
 def is_exercise_file(file: Path) -> bool:
     """False for a student's own top_p.py, whose name stands for the built-in exercise."""
-    return file.suffix == ".py" and file.is_file() and b"Exercise(" in file.read_bytes()
+    return file.suffix.lower() == ".py" and file.is_file() and b"Exercise(" in file.read_bytes()
 
 
 def load_exercise(file: Path, seed: int) -> Exercise:

@@ -72,8 +72,8 @@ SUBMISSION = {
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("built"), {"own.py": OWN, "random_one.py": RANDOM})
-    own = f"{folder / 'own.py'}=10", folder / "random_one.py"
+    folder = write(tmp_path_factory.mktemp("built"), {"own.py": OWN, "random_one.PY": RANDOM})
+    own = f"{folder / 'own.py'}=10", folder / "random_one.PY"
     choices = "top_k=2", "min_p=3", "rope", *own, "--seed", 8675309
     assert homework("build", folder, *choices).exit_code == 0
     return folder, choices
