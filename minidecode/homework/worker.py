@@ -114,7 +114,7 @@ def serve() -> None:
     while requests.peek():
         path, trial = pickle.load(requests)
         # A last resort, which works even if C code holds the interpreter or the grader has died.
-        faulthandler.dump_traceback_later(trial.seconds + 1, exit=True)
+        faulthandler.dump_traceback_later(trial.seconds + 1, file=2, exit=True)
         try:
             reply = thread.submit(_run_trial, load, path, trial).result(trial.seconds)
         except TimeoutError:

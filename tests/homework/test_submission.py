@@ -247,3 +247,15 @@ USES_LOW = TOP_K.replace("-np.inf", "LOW")
 def test_a_notebook_gets_the_marks_of_what_ipython_would_run(tmp_path, cells):
     result = homework("check", write(tmp_path, {"hw.ipynb": notebook(*cells)}))
     assert result.stdout.startswith("pass  top_k\n1 of 1 passed")
+
+
+def test_replacing_the_standard_streams_does_no_harm(tmp_path):
+    source = "import io, sys\nsys.stdin = sys.stdout = sys.stderr = io.StringIO()\n" + TOP_K
+    assert homework("check", write(tmp_path, {"top_k.py": source})).exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_loop_that_never_leaves_c_code_is_stopped(tmp_path):
+    files = {"softmax.py": "def softmax(x): return sum(range(10**15))", "top_k.py": TOP_K}
+    printed = homework("check", write(tmp_path, files), "--time-limit", 1).stdout
+    assert printed.startswith("FAIL  softmax: it was still running after 0.5 s\npass  top_k\n")
