@@ -100,7 +100,17 @@ def test_a_handout_built_by_version_0_2_still_grades(tmp_path):
     assert "mistake: it takes the best" in printed and "2 of 3 passed: 3 of 7 points" in printed
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
+def run_autograder(source):
+    if os.name == "nt":  # which has no bash, so run the script's last line
+        last_line = (source / "run_autograder").read_text().splitlines()[-1]
+        subprocess.run([sys.executable, *last_line.split()[1:]], cwd=source, check=True)
+        return
+    # setup.sh needs the network, so this Python stands in for the one that it installs.
+    write(source, {"venv/bin/python": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'})
+    (source / "venv/bin/python").chmod(0o755)
+    subprocess.run(["bash", shutil.copy(source / "run_autograder", source.parent)], check=True)
+
+
 @pytest.mark.slow
 def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
     folder, choices = built
@@ -114,19 +124,17 @@ def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
 
     shutil.unpack_archive(folder / "autograder.zip", source := tmp_path / "source")
     assert "numpy" in (source / "requirements.txt").read_text()
-    # setup.sh needs the network, so this Python stands in for the one that it installs.
-    write(source, {"venv/bin/python": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'})
-    (source / "venv/bin/python").chmod(0o755)
-    where = (
-        f"import sys\nopen({str(tmp_path / 'copy')!r}, 'w').write(str(sys.modules['minidecode']))"
-    )
+    package = "sys.modules['minidecode'].__file__"
+    where = f"import sys\nopen({str(tmp_path / 'copy')!r}, 'w').write({package})"
     write(tmp_path / "submission", {"hw.zip": SUBMISSION | {"top_k.py": WRONG + where}})
-    subprocess.run(["bash", shutil.copy(source / "run_autograder", tmp_path)], check=True)
+    run_autograder(source)
     tests = json.loads((tmp_path / "results" / "results.json").read_text())["tests"]
     assert {test["name"]: test["score"] for test in tests} == expected
     assert [test["max_score"] for test in tests] == [2, 3, 1, 10, 1]
     assert "keeps k + 1 tokens" in tests[0]["output"] and "but not torch" in tests[2]["output"]
-    assert str(source) in (tmp_path / "copy").read_text()  # it grades with its own minidecode
+    assert Path((tmp_path / "copy").read_text()).is_relative_to(
+        source.resolve()
+    )  # it grades with its own minidecode
 
 
 @pytest.mark.slow
@@ -144,7 +152,7 @@ def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tm
 
     setup.source = setup.source.replace("%pip", "# %pip")  # which may need the network
     book.cells.append(
-        nbformat.v4.new_code_cell("assert _grader.name in str(sys.modules['minidecode'])")
+        nbformat.v4.new_code_cell("assert _grader.name in sys.modules['minidecode'].__file__")
     )
     del book.cells[-1]["id"]
     nbclient.NotebookClient(book, resources={"metadata": {"path": tmp_path}}).execute()
