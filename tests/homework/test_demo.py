@@ -12,6 +12,7 @@ import minidecode
 from minidecode.cli.homework import RUN_SETTINGS
 from minidecode.homework.demo import generate_each_way
 from minidecode.homework.exercises import NAMES
+from minidecode.step import softmax
 from minidecode.testing import tiny_model
 
 NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "max_new_tokens": 6}
@@ -84,3 +85,22 @@ def test_run_overwrites_neither_the_model_nor_the_users_files(tmp_path, monkeypa
     cell, whole = generate_each_way(model, prompt, own, RUN_SETTINGS | {"max_new_tokens": 3})
     assert cell[2].startswith(repr(before.text)) and "read-only" in whole[2]
     assert model.generate(prompt, 3) == [before] and Path("mine.py").read_text() == "kept"
+
+
+@pytest.mark.parametrize("min_p", [0.0, 0.3])
+def test_the_filters_apply_in_the_order_that_generate_uses(min_p):
+    model, prompt, rows = tiny_model(30), "w3 w1 w4", []
+    settings = {"repetition_penalty": 1.3, "temperature": 2.0, "top_k": 20, "top_p": 0.8}
+    settings["min_p"] = min_p
+
+    def last_filter(logits):
+        rows.append(softmax(logits).ravel())
+        return logits
+
+    def sample(step, prefix, *_):
+        return [last_filter(step([prefix])).argmax()]
+
+    model.generate(prompt, 1, filters=[last_filter], **settings)
+    list(generate_each_way(model, prompt, {"sample": sample}, RUN_SETTINGS | settings))
+    np.testing.assert_allclose(rows[-1], rows[0], atol=1e-6)
+    assert len(rows) == 2 and 1 < np.count_nonzero(rows[0]) < 20
