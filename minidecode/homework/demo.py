@@ -37,7 +37,9 @@ def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings, with a seed. Each is checked alone, since beams and sampling would conflict."""
     for name, value in settings.items():
         parse({name: value, "num_beams": 2} if name == "length_penalty" else {name: value})
-    return settings | {"seed": secrets.randbelow(10_000)} if settings["seed"] is None else settings
+    if settings["seed"] is None:
+        return settings | {"seed": secrets.randbelow(10_000)}
+    return settings
 
 
 def load_work(work: Path, time_limit: float | None) -> tuple[dict[str, float], Functions]:

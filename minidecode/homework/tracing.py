@@ -122,11 +122,9 @@ def _find(right: Array, variables: list[tuple[str, list[Array]]]) -> tuple[bool,
     for place, arrays in holders:
         for number, array in enumerate(arrays, 1):
             if array.shape == right.shape and np.allclose(array, right, TOLERANCE, TOLERANCE):
-                is_counted = len(arrays) > 1 and not place.startswith(UNNAMED)
-                return (
-                    True,
-                    f"{place} (its value {number} of {len(arrays)})" if is_counted else place,
-                )
+                if len(arrays) > 1 and not place.startswith(UNNAMED):
+                    return True, f"{place} (its value {number} of {len(arrays)})"
+                return True, place
     for place, arrays in holders:
         if any(array.shape == right.shape and _holds([array], right) for array in arrays):
             return False, f"{place}, but in the wrong order"

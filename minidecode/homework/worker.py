@@ -87,7 +87,7 @@ class Worker:
             env=os.environ | settings | {"TMPDIR": self.folder.name},
         )
         assert process.stdin and process.stdout
-        if not process.stdout.readline().endswith(READY):  # not the student's fault: give no marks
+        if not process.stdout.readline().endswith(READY):  # this must not cost a student marks
             raise OSError(f"the grader could not start Python (exit status {process.poll()})")
         pickle.dump(self.files, process.stdin)
         return process
