@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minidecode.homework.compare import as_array, as_given, close
+from minidecode.homework.answers import as_array, as_given, close
 from minidecode.homework.exercise import Case, Exercise
-from minidecode.homework.inputs import FEWEST_DRAWS, Draws, Toy
+from minidecode.homework.inputs import MIN_DRAWS, Draws, Toy
 from minidecode.homework.observe import Observation
 from minidecode.testing import Mismatch, assert_counts_match
 
@@ -15,24 +15,26 @@ MAX_SHOWN = 30  # numbers of one array
 
 
 def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
+    right = case.result(exercise.solution)
     if exercise.describe:
         lines = [exercise.describe(seen, *case.inputs)]
     else:
         named = zip(exercise.parameters, case.inputs)
-        lines = [f"{name} = {_argument(value, seen)}" for name, value in named]
-    expected = case.result(exercise.solution).answer
+        lines = [
+            f"{name} = {_argument(value, [*right.asked, *seen.asked])}" for name, value in named
+        ]
     if seen.error:
         lines.append(f"error:\n{seen.error}")
     elif isinstance(case.inputs[-1], Draws):
-        lines += miscounts(seen.answer, expected, alpha=1e-9)
+        lines += miscounts(seen.answer, right.answer, alpha=1e-9)
     else:
-        lines += _difference(expected, seen.answer, exercise.compare is as_given)
+        lines += _difference(right.answer, seen.answer, exercise.compare is as_given)
     return "\n".join(filter(None, [*lines, seen.warnings]))
 
 
 def miscounts(counts: dict[str, int], probabilities: dict[str, float], alpha: float) -> list[str]:
     """A line for each result that came too often or too seldom, the impossible first."""
-    if sum(counts.values()) < FEWEST_DRAWS:
+    if sum(counts.values()) < MIN_DRAWS:
         return [f"result {result[:200]} is impossible" for result in counts.keys() - probabilities]
     try:
         assert_counts_match(counts, probabilities, alpha=alpha)
@@ -60,13 +62,16 @@ def _difference(expected: Any, observed: Any, number_by_number: bool) -> list[st
             where = (
                 f"The solution keeps {kept[0]} tokens, and yours {kept[1]}. At ids {shown(best)}:"
             )
+    elif a is not None and b is not None and a.shape != b.shape and max(a.ndim, b.ndim) > 1:
+        where = f"The result has the shape {b.shape}, and should have {a.shape}."
     return [where, f"expected: {shown(expected)}", f"observed: {shown(observed)}"]
 
 
-def _argument(value: Any, seen: Observation) -> str:
+def _argument(value: Any, prefixes: list[Any]) -> str:
+    """A Toy is shown as its logits after the prefixes."""
     if not isinstance(value, Toy):
         return shown(value)
-    asked = [tuple(prefix) for prefix in seen.asked][: 12 if value.vocab_size < MAX_SHOWN else 1]
+    asked = list(dict.fromkeys(map(tuple, prefixes)))[: 30 if value.vocab_size < MAX_SHOWN else 1]
     rows = [f"{shown(prefix)} -> {shown(value.logits_after(prefix).round(3))}" for prefix in asked]
     heading = "a model with these logits after each prefix:" if rows else "a model"
     return "\n    ".join([heading, *rows])
@@ -74,7 +79,9 @@ def _argument(value: Any, seen: Observation) -> str:
 
 def shown(value: Any) -> str:
     if isinstance(value, dict):
-        return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 200)
+        if any(isinstance(item, np.ndarray) for item in value.values()):
+            return textwrap.shorten(f"a dictionary of {', '.join(map(str, value))}", 90)
+        return textwrap.fill(str(value)[:500], 84, subsequent_indent="    ")
     kind = " in float32" if isinstance(value, np.ndarray) and value.dtype == np.float32 else ""
     if (array := as_array(value)) is not None and array.size > MAX_SHOWN:
         size = " x ".join(f"{length:,}" for length in array.shape)

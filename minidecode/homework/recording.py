@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from minidecode.homework.compare import as_distribution, as_given, pack
+from minidecode.homework.answers import as_distribution, as_given
 from minidecode.homework.exercise import Aspect, Case, Exercise, Mistake
 from minidecode.homework.inputs import Function
 from minidecode.homework.observe import Observation
+from minidecode.homework.packing import pack
 
 
 def record(exercise: Exercise, seed: int) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def record(exercise: Exercise, seed: int) -> dict[str, Any]:
     def answers(function: Function) -> list[Any]:
         """Of an error, only its last line: the others quote the instructor's code."""
         results = [case.result(function) for case in cases]
-        return [[pack(each.answer), "".join(each.error.splitlines()[-1:])] for each in results]
+        return [pack([r.answer, "".join(r.error.splitlines()[-1:]), r.asked]) for r in results]
 
     return {
         "task": exercise.task,

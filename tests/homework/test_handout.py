@@ -10,14 +10,18 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
+from homework import right_arrays
 from homework.helpers import RIGHT, TOP_K, WRONG, homework, rows_of, write
 
 from minidecode.homework import gradebook
 from minidecode.homework.assignment import Assignment
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES
+from minidecode.homework.judge import judge
+from minidecode.homework.observe import observe
 
 OWN = '''\
 import numpy as np
@@ -68,8 +72,8 @@ SUBMISSION = {
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("built"), {"own.py": OWN, "random_one.py": RANDOM})
-    own = f"{folder / 'own.py'}=10", folder / "random_one.py"
+    folder = write(tmp_path_factory.mktemp("built"), {"own.py": OWN, "random_one.PY": RANDOM})
+    own = f"{folder / 'own.py'}=10", folder / "random_one.PY"
     choices = "top_k=2", "min_p=3", "rope", *own, "--seed", 8675309
     assert homework("build", folder, *choices).exit_code == 0
     return folder, choices
@@ -88,7 +92,26 @@ def test_a_handout_holds_neither_the_seed_nor_an_instructors_solution(built):
     assert not re.search(b"8675309|secret_helper|argsort|true]", everything)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Gradescope's scripts are for Linux")
+def test_a_handout_built_by_version_0_2_still_grades(tmp_path):
+    shutil.copy(Path(__file__).parent / "assignment_0_2.json", tmp_path / "assignment.json")
+    best = "def second_best(step, prompt): return step([prompt])[0].argmax()"
+    write(tmp_path, {"top_k.py": TOP_K, "coin.py": SUBMISSION["coin.py"], "second_best.py": best})
+    printed = homework("check", tmp_path).stdout
+    assert "mistake: it takes the best" in printed and "2 of 3 passed: 3 of 7 points" in printed
+
+
+def run_autograder(source):
+    if os.name == "nt":  # which has no bash, so run the script's last line
+        last_line = (source / "run_autograder").read_text().splitlines()[-1]
+        subprocess.run([sys.executable, *last_line.split()[1:]], cwd=source, check=True)
+        return
+    # setup.sh needs the network, so this Python stands in for the one that it installs.
+    write(source, {"venv/bin/python": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'})
+    (source / "venv/bin/python").chmod(0o755)
+    subprocess.run(["bash", shutil.copy(source / "run_autograder", source.parent)], check=True)
+
+
+@pytest.mark.slow
 def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
     folder, choices = built
     expected = {"top_k": 0, "min_p": 3, "rope": 0, "second_best": 7, "coin": 1}
@@ -101,21 +124,20 @@ def test_check_grade_and_gradescope_give_the_same_marks(built, tmp_path):
 
     shutil.unpack_archive(folder / "autograder.zip", source := tmp_path / "source")
     assert "numpy" in (source / "requirements.txt").read_text()
-    # setup.sh needs the network, so this Python stands in for the one that it installs.
-    write(source, {"venv/bin/python": f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'})
-    (source / "venv/bin/python").chmod(0o755)
-    where = (
-        f"import sys\nopen({str(tmp_path / 'copy')!r}, 'w').write(str(sys.modules['minidecode']))"
-    )
+    package = "sys.modules['minidecode'].__file__"
+    where = f"import sys\nopen({str(tmp_path / 'copy')!r}, 'w').write({package})"
     write(tmp_path / "submission", {"hw.zip": SUBMISSION | {"top_k.py": WRONG + where}})
-    subprocess.run(["bash", shutil.copy(source / "run_autograder", tmp_path)], check=True)
+    run_autograder(source)
     tests = json.loads((tmp_path / "results" / "results.json").read_text())["tests"]
     assert {test["name"]: test["score"] for test in tests} == expected
     assert [test["max_score"] for test in tests] == [2, 3, 1, 10, 1]
     assert "keeps k + 1 tokens" in tests[0]["output"] and "but not torch" in tests[2]["output"]
-    assert str(source) in (tmp_path / "copy").read_text()  # it grades with its own minidecode
+    assert Path((tmp_path / "copy").read_text()).is_relative_to(
+        source.resolve()
+    )  # it grades with its own minidecode
 
 
+@pytest.mark.slow
 def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tmp_path):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     book = nbformat.read(built[0] / "handout.ipynb", as_version=4)
@@ -130,7 +152,7 @@ def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tm
 
     setup.source = setup.source.replace("%pip", "# %pip")  # which may need the network
     book.cells.append(
-        nbformat.v4.new_code_cell("assert _grader.name in str(sys.modules['minidecode'])")
+        nbformat.v4.new_code_cell("assert _grader.name in sys.modules['minidecode'].__file__")
     )
     del book.cells[-1]["id"]
     nbclient.NotebookClient(book, resources={"metadata": {"path": tmp_path}}).execute()
@@ -161,8 +183,15 @@ def test_the_time_limits_add_up_to_less_than_gradescopes(tmp_path):
     assert "to fit Gradescope" in homework("build", tmp_path, "--time-limit", 30).stdout
     with zipfile.ZipFile(tmp_path / "autograder.zip") as autograder:
         assignment = Assignment.load(Path(autograder.extract("assignment.json", tmp_path)))
-    jobs = [job for exercise in assignment.points for job in assignment.jobs(exercise, "")]
-    assert len(assignment.points) == len(LADDER) and 400 < sum(job.seconds for job in jobs) <= 480
+    trials = []
+
+    def run(exercise, trial):
+        trials.append(trial)
+        return observe(getattr(right_arrays, exercise.name), trial)
+
+    for exercise in assignment.points:
+        assert judge(exercise, partial(run, exercise), 0, assignment.time_limit)
+    assert len(assignment.points) == len(NAMES) and 400 < sum(t.seconds for t in trials) <= 480
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
@@ -190,3 +219,12 @@ def test_a_failure_while_writing_leaves_nothing_to_block_a_retry(
         assert homework(command, *arguments, "top_k", "top_p").exit_code == 1
     assert calls and not list(out.iterdir())
     assert homework(command, *arguments, "top_k", "top_p").exit_code == 0
+
+
+@pytest.mark.parametrize(("system", "quote"), [("Windows", '"'), ("Linux", "'")])
+def test_the_printed_commands_are_quoted_for_the_users_shell(tmp_path, monkeypatch, system, quote):
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.chdir(write(tmp_path, {"R&D task.py": OWN}))
+    printed = homework("build", "out", "top_k=2", "R&D task.py=3").stdout
+    assert f"grade EXPORT top_k=2 {quote}R&D task.py=3{quote} --seed" in printed
+    assert f"check {quote}my work{quote} rope" in homework("start", "my work", "rope").stdout

@@ -2,6 +2,9 @@
 
 import doctest
 import inspect
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +13,9 @@ from homework.wrong import WRONG
 
 import minidecode
 from minidecode.homework import Draws, Mistake, check
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.judge import is_right, judge
-from minidecode.homework.ladder import built_in
-from minidecode.homework.observe import observe
+from minidecode.homework.observe import Trial, observe
 
 # These take exp of raw logits or scores, which was enough for the inputs of version 0.1.
 NAIVE = {"min_p", "sample", "score", "causal_attention"}
@@ -21,22 +23,21 @@ NAIVE = {"min_p", "sample", "score", "causal_attention"}
 
 def graded(name, function, seed=0):
     """Like `check`, but the function may call minidecode."""
-    exercise = built_in(name)
-    outcomes = [
-        observe(function, name, exercise.call, [case.inputs for case in aspect.cases], watch=False)
-        for aspect in exercise.graded_on(seed)
-    ]
-    return judge(exercise, outcomes, seed)
+    return judge(built_in(name), partial(unchecked, function), seed)
 
 
-@pytest.mark.parametrize("name", LADDER)
+def unchecked(function, trial):
+    return observe(function, replace(trial, refuse_libraries=False))
+
+
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("style", [right_loops, right_arrays], ids=["loops", "arrays"])
 def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
     verdict = graded(name, getattr(style, name), seed=12345)
     assert verdict.passed, verdict
 
 
-@pytest.mark.parametrize("name", [name for name in LADDER if hasattr(right_blind, name)])
+@pytest.mark.parametrize("name", [name for name in NAMES if hasattr(right_blind, name)])
 def test_a_solution_from_the_stub_alone_passes_unless_it_takes_exp_of_raw_logits(name):
     verdict = check(getattr(right_blind, name))
     if name in NAIVE:
@@ -64,7 +65,7 @@ def is_random(name):
     return isinstance(built_in(name).graded_on(0)[0].cases[0].inputs[-1], Draws)
 
 
-@pytest.mark.parametrize("name", [name for name in LADDER if wrong_versions(name)])
+@pytest.mark.parametrize("name", [name for name in NAMES if wrong_versions(name)])
 def test_every_known_mistake_is_caught_and_told_from_the_others(name):
     exercise, rng = built_in(name), np.random.default_rng(0)
 
@@ -75,12 +76,12 @@ def test_every_known_mistake_is_caught_and_told_from_the_others(name):
         counts = rng.multinomial(case.inputs[-1].count, list(known.answer.values())).tolist()
         return type(known)(dict(zip(known.answer, counts)))
 
+    def run(version, trial):
+        cases = {id(case.inputs): case for aspect in exercise.graded_on(0) for case in aspect.cases}
+        return [seen(version, cases[id(inputs)]) for inputs in trial.inputs]
+
     for mistake, version in wrong_versions(name):
-        outcomes = []
-        for aspect in exercise.graded_on(0):
-            outcomes.append([seen(version, case) for case in aspect.cases])
-            if not (verdict := judge(exercise, outcomes)):
-                break
+        verdict = judge(exercise, partial(run, version))
         assert verdict.mistakes == (mistake,), verdict
 
 
@@ -131,7 +132,7 @@ def test_the_inputs_include_a_real_models_logits():
     assert (logits.shape, logits.dtype) == ((50_257,), np.float32)
 
 
-@pytest.mark.parametrize("name", LADDER)
+@pytest.mark.parametrize("name", NAMES)
 def test_code_that_ignores_an_argument_earns_nothing(name):
     exercise, right = built_in(name), getattr(right_arrays, name)
     first = exercise.graded_on(0)[0].cases[0].inputs
@@ -144,7 +145,7 @@ def test_code_that_ignores_an_argument_earns_nothing(name):
         ]
     for cheat in cheats:  # one wrong ordinary case is enough to lose everything
         assert not all(
-            is_right(exercise, case, *observe(cheat, name, exercise.call, [case.inputs], False))
+            is_right(exercise, case, *observe(cheat, Trial(name, exercise.call, [case.inputs], 1)))
             for case in exercise.graded_on(0)[0].cases[1:]
         )
 
@@ -226,25 +227,7 @@ def test_a_sampling_failure_counts_single_results():
     assert "result [2]: expected about 852 times, observed 1,000" in lines
 
 
-@pytest.mark.parametrize(
-    ("weight", "layer"),
-    [
-        ("model.norm", "model.embed_tokens, model.norm or the logits"),
-        ("model.layers.0.self_attn.k_proj", "model.layers.0.self_attn"),
-        ("model.layers.0.post_attention_layernorm", "model.layers.0.mlp"),
-        ("model.layers.1.input_layernorm", "model.layers.1.self_attn"),
-        ("model.layers.1.mlp.gate_proj", "model.layers.1.mlp"),
-    ],
-)
-def test_a_wrong_transformer_is_told_the_first_layer_that_departs(weight, layer):
-    def transformer(weights, *others):
-        name = f"{weight}.weight"
-        return right_arrays.transformer(weights | {name: 1.1 * weights[name]}, *others)
-
-    assert check(transformer).feedback.startswith(f"The first layer that departs is {layer}.\n")
-
-
-@pytest.mark.parametrize("name", [name for name in LADDER if name != "test_top_p"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "test_top_p"])
 def test_returning_nothing_is_asked_about(name):
     assert "did you forget `return`?" in check(lambda *given: None, name).feedback
 
@@ -283,6 +266,7 @@ def test_calling_minidecode_fails(name, solution):
     assert "calls minidecode's own code" in check(solution, name).feedback
 
 
+@pytest.mark.slow
 def test_a_solution_in_pytorch_fails_in_a_notebook_as_it_would_when_handed_in():
     torch = pytest.importorskip("torch")
     verdict = check(lambda logits: torch.softmax(torch.from_numpy(logits), -1), "softmax")
@@ -307,7 +291,7 @@ def test_a_property_test_must_pass_the_right_and_catch_each_wrong():
     assert "expected: fails\nobserved: passes" in check(lax, "test_top_p").feedback
 
 
-@pytest.mark.parametrize("name", LADDER)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_stub_earns_nothing_and_its_example_is_right(name):
     namespace = {}
     exec(built_in(name).stub(), namespace)
@@ -326,3 +310,35 @@ def test_a_stub_earns_nothing_and_its_example_is_right(name):
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_one_uniform_number_for_all_guesses_fails_on_a_public_input():
+    def speculative_accept(guesses, q, p, eos, rng):
+        u = rng.random()
+        shared = SimpleNamespace(random=lambda n: np.full(n, u), multinomial=rng.multinomial)
+        return right_arrays.speculative_accept(guesses, q, p, eos, shared)
+
+    assert check(speculative_accept).credit == 0
+
+
+def test_a_bonus_token_after_a_last_guess_that_is_eos_fails():
+    def speculative_accept(guesses, q, p, eos, rng):
+        return right_arrays.speculative_accept(guesses, q, p, -1 if guesses == (eos,) else eos, rng)
+
+    assert check(speculative_accept).credit == 0
+
+
+@pytest.mark.parametrize(("p", "why"), [(0.75, "one token more"), (0.500003, "one token fewer")])
+def test_a_property_test_may_not_insist_on_one_result_at_a_sum(p, why):
+    def test_top_p(top_p):
+        right_loops.test_top_p(top_p)
+        assert np.isfinite(top_p(np.log([0.5, 0.25, 0.15, 0.1]), p)).sum() == 2
+
+    verdict = check(test_top_p)
+    assert verdict.credit == 0 and f"a filter that is right, and keeps {why}" in verdict.feedback
+
+
+def test_the_rows_of_a_toy_model_include_those_that_only_the_right_answer_needs():
+    feedback = check(lambda step, prompt, tokens: step([(0, 0, 0)])[0, 0], "score").feedback
+    prompt = built_in("score").graded_on(0)[0].cases[0].inputs[1]
+    assert f"    {prompt} -> [" in feedback and "    (0, 0, 0) -> [" in feedback

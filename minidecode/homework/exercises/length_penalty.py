@@ -1,12 +1,10 @@
-from functools import partial
-
 import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Mistake, Symptom
-from minidecode.homework.exercises import beam_search
-from minidecode.homework.exercises.beam_search import Beams, best, every_ending, search
-from minidecode.homework.inputs import Function, Inputs, Toy
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
+from minidecode.homework.exercises import beam_search, common
+from minidecode.homework.exercises.beam_search import Beams, search
+from minidecode.homework.inputs import Inputs, Toy
 from minidecode.step import Step, Tokens
 
 
@@ -48,50 +46,22 @@ def with_alphas(inputs: Inputs) -> Inputs:
     return ((*each, [1.0, 0.5, 2.0, 0.0][i % 4]) for i, each in enumerate(inputs))
 
 
-def ordinary_inputs(rng: Generator) -> Inputs:
-    return with_alphas(beam_search.ordinary_inputs(rng))
-
-
 def edge_cases(rng: Generator) -> Inputs:
     """Logits of -inf, fewer possible outputs than `width`, and a search that must stop early."""
     yield from with_alphas(beam_search.edge_cases(rng))
     yield Toy(3), (1,), 100, 0, 2, 0.0
 
 
-def numerical_range(rng: Generator) -> Inputs:
-    """Outputs so long that their probabilities round to 0 in float32, and logits so far from 0
-    that exp fails, as a real model's are."""
-    return with_alphas(beam_search.numerical_range(rng))
-
-
-def dividing_by(length: Function) -> Function:
-    """A wrong search: it finds every beam that ends, and divides by length(prompt, tokens, eos)."""
-
-    def wrong(step: Step, prompt: Tokens, most: int, eos: int, width: int, alpha: float) -> Beams:
-        ended = every_ending(step, prompt, most, eos, width, length_penalty=50)  # so it never stops
-        return best([(t, total / length(prompt, t, eos) ** alpha) for t, total in ended], width)
-
-    return wrong
-
-
 EXERCISE = Exercise(
     length_penalty,
-    aspects=[ordinary_inputs, edge_cases, numerical_range],
+    aspects=[
+        common.adapted(beam_search.ordinary_inputs, with_alphas),
+        edge_cases,
+        common.adapted(beam_search.numerical_range, with_alphas),
+    ],
     mistakes=[
-        *beam_search.MISTAKES,
-        Mistake(
-            "normalises by the wrong length",
-            "Compare one score with its total. What was it divided by, and what should count?",
-            dividing_by(lambda prompt, tokens, eos: 1),
-            dividing_by(lambda prompt, tokens, eos: 1 / len(tokens)),
-            dividing_by(lambda prompt, tokens, eos: len(prompt + tokens)),
-            dividing_by(lambda prompt, tokens, eos: max(1, len(tokens) - tokens.count(eos))),
-        ),
-        Mistake(
-            "stops too early",
-            "What is the best that a live beam could still do, by the time that it ends?",
-            partial(search, early_stopping=False),
-        ),
+        beam_search.REPEATS_A_BEAM,
+        EXP_OVERFLOWS,
         Symptom(
             "never stops early",
             "You go on searching when nothing can change the result.",
@@ -100,4 +70,5 @@ EXERCISE = Exercise(
             ),
         ),
     ],
+    diagnose=beam_search.diagnose,
 )

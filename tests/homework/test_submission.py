@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 from homework.helpers import RIGHT, RIGHT_UNSEEN, TOP_K, WRONG, homework, notebook, write
 
-from minidecode.homework import handin
-from minidecode.homework.exercises import LADDER
+from minidecode.homework import submission
+from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.handout import package_files
-from minidecode.homework.ladder import built_in
 
 DOCS = Path(__file__).parents[2] / "docs"
 STUB = built_in("top_k").stub()
@@ -25,8 +24,8 @@ def test_start_writes_every_stub_and_never_overwrites(tmp_path):
     write(tmp_path, {"top_p.py": "mine", "Top_K.py": "mine too", "sample.txt": "notes"})
     result = homework("start", tmp_path)
     assert result.exit_code == 0 and f"Begin with {tmp_path / 'softmax.py'}" in result.stdout
-    assert len(list(tmp_path.glob("*.py"))) == len(LADDER)
-    assert len(homework("list").stdout.splitlines()) == len(LADDER)
+    assert len(list(tmp_path.glob("*.py"))) == len(NAMES)
+    assert len(homework("list").stdout.splitlines()) == len(NAMES)
     assert (tmp_path / "top_p.py").read_text() == "mine"
     assert (tmp_path / "Top_K.py").read_text() == "mine too"
     assert "def sample(" in (tmp_path / "sample.py").read_text()
@@ -35,12 +34,12 @@ def test_start_writes_every_stub_and_never_overwrites(tmp_path):
     assert result.exit_code == 1
 
 
-def test_the_whole_ladder_passes_and_leaves_the_folder_as_it_was(tmp_path):
-    write(tmp_path, {f"{name}.py": f"from shared import {name}" for name in LADDER})
+def test_the_full_set_of_exercises_passes_and_leaves_the_folder_as_it_was(tmp_path):
+    write(tmp_path, {f"{name}.py": f"from shared import {name}" for name in NAMES})
     result = homework("check", write(tmp_path, {"shared.py": RIGHT}))
     assert result.exit_code == 0, result.output
-    assert f"{len(LADDER)} of {len(LADDER)} passed" in result.stdout
-    assert len(list(tmp_path.iterdir())) == len(LADDER) + 1
+    assert f"{len(NAMES)} of {len(NAMES)} passed" in result.stdout
+    assert len(list(tmp_path.iterdir())) == len(NAMES) + 1
 
 
 def test_a_broken_file_fails_alone_and_says_why(tmp_path):
@@ -59,11 +58,6 @@ def test_a_broken_file_fails_alone_and_says_why(tmp_path):
             "import subprocess, sys\ndef sample(*a): subprocess.Popen([sys.executable, '-c', ''])",
             "may not start other processes",
         ),
-        "kv_cache": (
-            "import multiprocessing as m\n"
-            "def kv_cache(*a): m.get_context('spawn').Process(target=int).start()",
-            "may not start other processes",
-        ),
     }
     write(tmp_path, {f"{name}.py": source for name, (source, _) in broken.items()})
     result = homework("check", write(tmp_path, {"top_k.py": "import matplotlib\n" + TOP_K}))
@@ -72,6 +66,7 @@ def test_a_broken_file_fails_alone_and_says_why(tmp_path):
         assert cause in result.stdout.split(f"FAIL  {name}")[1].split("FAIL")[0]
 
 
+@pytest.mark.slow
 def test_an_endless_loop_is_stopped_and_costs_only_its_own_aspect(tmp_path):
     at_an_edge = TOP_K.replace("    logits =", "    while k == len(logits): pass\n    logits =")
     write(tmp_path, {"greedy.py": "def greedy(*a):\n  while 1: print('x' * 9999)"})
@@ -82,6 +77,7 @@ def test_an_endless_loop_is_stopped_and_costs_only_its_own_aspect(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is limited on Linux only")
+@pytest.mark.slow
 def test_using_up_the_memory_costs_no_other_exercise(tmp_path):
     hog = "import numpy\nkept = []\ndef softmax(x):\n  while 1: kept.append(numpy.empty(10**6))"
     needy = TOP_K.replace("    logits =", "    np.empty(10**7)\n    logits =")
@@ -89,6 +85,7 @@ def test_using_up_the_memory_costs_no_other_exercise(tmp_path):
     assert "MemoryError" in result.stdout and "pass  top_k" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
     beat = tmp_path / "beat"
     loop = f"while 1: open({str(beat)!r}, 'a').write('.'); time.sleep(0.01)"
@@ -120,7 +117,7 @@ def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
         ({"handout.ipynb": notebook(STUB), "mine.ipynb": notebook(TOP_K)}, "mine.ipynb"),
         ({"handout.ipynb": notebook(STUB), "top_k.py": TOP_K}, "top_k.py"),
         ({"transformer.py": RIGHT}, "transformer.py"),
-        ({"top_k.py": TOP_K.encode("utf-16")}, ": it is not UTF-8 text"),
+        ({"top_k.py": TOP_K.replace("\n", "\r\n").encode("utf-16")}, "top_k.py"),
         ({"top_k.py": ("# é\n" + TOP_K).encode("cp1252")}, ": it is not UTF-8 text"),
         ({"top_k.py.txt": TOP_K}, "there is no top_k.py, only top_k.py.txt"),
         ({"hw.ipynb": notebook(TOP_K)[:-9]}, "hw.ipynb cannot be read: it is not a whole notebook"),
@@ -128,15 +125,16 @@ def test_a_hung_submission_ends_even_if_the_grader_is_killed(tmp_path):
     ],
 )
 def test_the_answer_is_found_among_files_as_people_save_them(tmp_path, files, outcome):
-    found = handin.read_one(write(tmp_path, files))
+    found = submission.read_path(write(tmp_path, files))
     try:
-        path = handin.answer_file(found, "top_k", handin.locate(found, [built_in("top_k")]))
+        path = submission.answer_file(found, "top_k", submission.locate(found, [built_in("top_k")]))
     except ValueError as error:
         assert outcome in str(error) and (": " in outcome or "only" in outcome)
     else:
         assert path == outcome and "\r" not in "".join(found[path].cells)
 
 
+@pytest.mark.slow
 def test_a_notebook_is_graded_in_spite_of_its_other_cells(tmp_path):
     cells = [
         "!pip install -q numpy\n%matplotlib inline\nimport matplotlib.pyplot as plt",
@@ -179,6 +177,7 @@ def test_a_folder_from_version_0_1_is_graded_as_it_stands(tmp_path):
     assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
+@pytest.mark.slow
 def test_reformatting_the_library_changes_no_grade_and_no_feedback(tmp_path):
     for name, source in package_files().items():
         write(tmp_path, {name: ast.unparse(ast.parse(source))})
@@ -218,3 +217,45 @@ def test_bad_arguments_are_named_and_write_nothing(tmp_path, monkeypatch, argume
     result = homework(*arguments)
     assert result.exit_code == 1 and cause in result.output
     assert not list(tmp_path.iterdir())
+
+
+def test_an_unused_import_does_no_harm_on_a_shared_line(tmp_path):
+    source = TOP_K.replace("import numpy as np", "import scipy, numpy as np, torch")
+    assert homework("check", write(tmp_path, {"top_k.py": source})).exit_code == 0
+
+
+USES_LOW = TOP_K.replace("-np.inf", "LOW")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [TOP_K, "%%script false\n" + WRONG],
+        [TOP_K, "\n# old\n%%script echo skipped\n" + WRONG],
+        [TOP_K, "%%markdown\n" + WRONG],
+        [TOP_K, "%%writefile draft.py\n" + WRONG],
+        [USES_LOW, "LOW = -np.inf", "%%timeit -n 1\nLOW = 0", "%timeit LOW = 0"],
+        [USES_LOW, "%time  LOW = -np.inf"],
+        [USES_LOW, "LOW = %time -np.inf"],
+        [USES_LOW, "if True:\n    %time LOW = -np.inf"],
+        [USES_LOW, "  x = 1\n  LOW = -np.inf"],
+        [WRONG, "%%capture output\n" + TOP_K],
+        ["%%writefile top_k.py\n" + TOP_K],
+        ["%%writefile tools.py\nLOW = -1e9", "from tools import LOW", USES_LOW],
+    ],
+)
+def test_a_notebook_gets_the_marks_of_what_ipython_would_run(tmp_path, cells):
+    result = homework("check", write(tmp_path, {"hw.ipynb": notebook(*cells)}))
+    assert result.stdout.startswith("pass  top_k\n1 of 1 passed")
+
+
+def test_replacing_the_standard_streams_does_no_harm(tmp_path):
+    source = "import io, sys\nsys.stdin = sys.stdout = sys.stderr = io.StringIO()\n" + TOP_K
+    assert homework("check", write(tmp_path, {"top_k.py": source})).exit_code == 0
+
+
+@pytest.mark.slow
+def test_a_loop_that_never_leaves_c_code_is_stopped(tmp_path):
+    files = {"softmax.py": "def softmax(x): return sum(range(10**15))", "top_k.py": TOP_K}
+    printed = homework("check", write(tmp_path, files), "--time-limit", 1).stdout
+    assert printed.startswith("FAIL  softmax: it was still running after 0.5 s\npass  top_k\n")

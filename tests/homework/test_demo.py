@@ -1,16 +1,18 @@
 """`homework run`: a student's functions generate what the library does."""
 
+from pathlib import Path
 from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 from homework import right_arrays
-from homework.helpers import RIGHT, WRONG, homework, write
+from homework.helpers import RIGHT, TOP_K, WRONG, homework, write
 
 import minidecode
 from minidecode.cli.homework import RUN_SETTINGS
-from minidecode.homework.exercises import LADDER
-from minidecode.homework.generate import generate_each_way
+from minidecode.homework.demo import generate_each_way
+from minidecode.homework.exercises import NAMES
+from minidecode.step import softmax
 from minidecode.testing import tiny_model
 
 NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "max_new_tokens": 6}
@@ -20,7 +22,7 @@ NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "ma
 def test_a_students_functions_generate_what_the_library_does(kind):
     model = tiny_model(30, depth=2) if kind == "transformer" else minidecode.load(kind)
     prompt = "w3 w1 w4" if kind == "transformer" else "Where is the king?"
-    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in LADDER}
+    own = {name: Mock(wraps=getattr(right_arrays, name)) for name in NAMES}
     results = list(generate_each_way(model, prompt, own, RUN_SETTINGS | NO_CHANCE))
     for way, _, text in results:
         settings = {"num_beams": 3, "length_penalty": int("fair" in way)} if "beam" in way else {}
@@ -31,6 +33,7 @@ def test_a_students_functions_generate_what_the_library_does(kind):
     assert ("encoder_decoder" in credited) == (kind == "dialogue")
 
 
+@pytest.mark.slow
 def test_a_students_transformer_and_filter_get_smollm2_as_it_is(from_hub):
     model, prompt = from_hub(), "The weather today is"
     names = "transformer", "repetition_penalty"
@@ -56,3 +59,48 @@ def test_run_uses_only_what_earns_marks_and_says_what_it_skips(tmp_path):
     notes = result.stderr
     assert "rewrites" in notes and "Once upon" not in notes and "top_p=0.5" in notes
     assert "not passing yet: top_k" in notes and "with this model: rope" in notes
+
+
+def test_run_says_which_functions_have_only_part_of_their_marks(tmp_path):
+    files = {"top_k.py": TOP_K.replace("    logits = logits.copy()\n", ""), "top_p.py": RIGHT}
+    result = homework("run", write(tmp_path, files), "--model", "shakespeare")
+    assert " ".join(result.stderr.split()).endswith("only part of their marks: top_k (90%)")
+
+
+def test_run_overwrites_neither_the_model_nor_the_users_files(tmp_path, monkeypatch):
+    def gru_step(*arrays):
+        Path("mine.py").write_text("lost")
+        h = right_arrays.gru_step(*arrays)
+        for array in arrays:
+            array[:] = 0
+        return h
+
+    def encoder_decoder(weights, *others):
+        weights["embedding"][:] = 0
+
+    monkeypatch.chdir(write(tmp_path, {"mine.py": "kept"}))
+    model, prompt = minidecode.load("dialogue"), "Where is the king?"
+    [before] = model.generate(prompt, 3)
+    own = {"gru_step": gru_step, "encoder_decoder": encoder_decoder}
+    cell, whole = generate_each_way(model, prompt, own, RUN_SETTINGS | {"max_new_tokens": 3})
+    assert cell[2].startswith(repr(before.text)) and "read-only" in whole[2]
+    assert model.generate(prompt, 3) == [before] and Path("mine.py").read_text() == "kept"
+
+
+@pytest.mark.parametrize("min_p", [0.0, 0.3])
+def test_the_filters_apply_in_the_order_that_generate_uses(min_p):
+    model, prompt, rows = tiny_model(30), "w3 w1 w4", []
+    settings = {"repetition_penalty": 1.3, "temperature": 2.0, "top_k": 20, "top_p": 0.8}
+    settings["min_p"] = min_p
+
+    def last_filter(logits):
+        rows.append(softmax(logits).ravel())
+        return logits
+
+    def sample(step, prefix, *_):
+        return [last_filter(step([prefix])).argmax()]
+
+    model.generate(prompt, 1, filters=[last_filter], **settings)
+    list(generate_each_way(model, prompt, {"sample": sample}, RUN_SETTINGS | settings))
+    np.testing.assert_allclose(rows[-1], rows[0], atol=1e-6)
+    assert len(rows) == 2 and 1 < np.count_nonzero(rows[0]) < 20
