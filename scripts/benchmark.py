@@ -17,6 +17,7 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import torch
@@ -24,9 +25,10 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import minidecode
-from minidecode.fast import cores
-from minidecode.fast.products import with_linear_layers
+from minidecode.fast import products, threads, tree
+from minidecode.generation import run
 from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
+from minidecode.models.layers import Linear
 
 PROMPT = "The weather today is"
 
@@ -60,6 +62,8 @@ SUITES = {
         Work("64 top-p samples of 30", 30, top_p(64)),
         Work("Beam 4 after a 512-token prompt", 30, beam(4), 512),
         Work("16 samples after a 512-token prompt", 30, top_p(16), 512),
+        Work("10 prompts of 12, 20 tokens each", 20, {}, 12, 10),
+        Work("40 prompts of 12, 20 tokens each", 20, {}, 12, 40),
         Work("A 450-token prompt", 1, {}, 450),
         Work("An 1,800-token prompt", 1, {}, 1800),
     ],
@@ -166,17 +170,19 @@ def peer_runner(peer, prompts, settings):
 
 def bare_products(model, seconds):
     """A token must read every weight once. Time just that: each layer's matrix times a vector."""
-    matrices = []
-    with_linear_layers(model.network, lambda weight, bias: matrices.append(weight))
+    layers = [
+        getattr(part, "stacked", part) for b in model.network.layers for part in vars(b).values()
+    ]
+    matrices = [x.weight for x in [*layers, model.network.lm_head] if isinstance(x, Linear)]
     vectors = [np.ones(matrix.shape[1], np.float32) for matrix in matrices]
     work = SUITES["main"][0]
 
-    def products():
+    def multiply():
         for _ in range(work.new_tokens):
             for matrix, vector in zip(matrices, vectors):
                 matrix @ vector
 
-    times = race([next(runners(work, model, [])), products], seconds)
+    times = race([next(runners(work, model, [])), multiply], seconds)
     ours, least = (1000 * each / work.new_tokens for each in times)
     print(
         f"\nGreedy takes {ours:.1f} ms a token, which is {ours / least - 1:.0%} above the "
@@ -233,25 +239,6 @@ def other_features(name, model, peers, seconds):
     print(f"\nA process that reads an 8,000-token prompt peaks at {peak} MiB.")
 
 
-def cost_by_length(model):
-    """All that a token costs besides the network, which is replaced by ready-made logits."""
-    logits = np.random.default_rng(0).normal(0, 4, (64, model.network.vocab_size)).astype("f")
-    penalties = {"repetition_penalty": 1.2, "frequency_penalty": 0.1, "no_repeat_ngram_size": 3}
-    for name, settings in [
-        ("Streaming", {}),
-        ("With a stop string", {"stop": ["never written"]}),
-        ("With three penalties", penalties),
-    ]:
-        run = model.start(PROMPT, 2010, min_new_tokens=2010, do_sample=True, seed=0, **settings)
-        run.step.storage.fill = lambda *arguments: None
-        run.step.storage.logits = lambda slots: logits[[slot % 64 for slot in slots]]
-        times = []
-        run.watchers.append(lambda record, times=times: times.append(time.perf_counter()))
-        list(run.stream())
-        early, late = (1000 * np.median(np.diff(times[n - 10 : n + 10])) for n in (20, 2000))
-        print(f"{name}: {early:.2f} ms for the 20th token, and {late:.2f} ms for the 2,000th.")
-
-
 def speculation(model, seconds):
     """Each against plain greedy decoding, which gives the same text."""
     passage = (
@@ -281,6 +268,34 @@ def speculation(model, seconds):
         print(f"{name}: {ours:.2f} s against {greedy:.2f} s, {greedy / ours:.2f}x; {rate:.0%} kept")
 
 
+def plain_product(weight, x):
+    return x @ weight.T
+
+
+# For each trick: how to turn it off, and the work on which it gains most.
+TRICKS = {
+    "blocks": (products, "in_blocks", plain_product, Work("Beam 2", 30, beam(2))),
+    "weights-first": (products, "weights_first", plain_product, Work("7 prompts", 20, {}, 4, 7)),
+    "strips": (products, "AVX512", (), Work("Beam 6", 30, beam(6))),
+    "threads": (threads, "ROWS_A_THREAD", 10**9, Work("An 1,800-token prompt", 1, {}, 1800)),
+    "branches": (tree, "BRANCH_TOKENS", 512, Work("An 1,800-token prompt", 1, {}, 1800)),
+    "views": (tree, "as_index", lambda paths: paths, Work("200 tokens after 1,500", 200, {}, 1500)),
+    "batching": (run, "batches", lambda jobs, _: [[job] for job in jobs], SUITES["main"][9]),
+}
+
+
+def gain_of(trick, model, seconds):
+    module, name, off, work = TRICKS[trick]
+    [ours] = runners(work, model, [])
+
+    def without():
+        with mock.patch.object(module, name, off):
+            ours()
+
+    on, off_time = race([ours, without], seconds)
+    print(f"{trick}: {work.name} takes {on:.2f} s, and {off_time:.2f} s without it.")
+
+
 def save_random_weights(folder):
     """A checkpoint of SmolLM2-135M's shape, for a machine with no network."""
     config = transformers.LlamaConfig(
@@ -305,6 +320,9 @@ def main(scratch):
     parser.add_argument("--only", default="", help="a pattern: run the rows whose names match")
     parser.add_argument("--seconds", type=float, default=15, help="about how long to repeat a row")
     parser.add_argument("--no-bfloat16", action="store_true")
+    parser.add_argument(
+        "--without", choices=TRICKS, help="time minidecode with and without a trick"
+    )
     parser.add_argument("--random-weights", action="store_true")
     args = parser.parse_args()
     suite = args.suite or ("gpu" if args.device == "cuda" else "main")
@@ -319,12 +337,15 @@ def main(scratch):
 
     name = save_random_weights(scratch) if args.random_weights else args.model
     model = minidecode.load(name, args.device)
+    if args.without:
+        return gain_of(args.without, model, args.seconds)
     if suite == "speculation":
         return speculation(model, args.seconds)
     peers = [load_peer(torch.float32)] + ([] if args.no_bfloat16 else [load_peer(torch.bfloat16)])
     first, *_ = race(list(runners(SUITES["main"][0], model, peers)), 0)
-    blas = cores.blas()
-    print(f"NumPy {np.__version__}, on {blas.name} with the kernel {blas.kernel or 'unknown'}.")
+    blas = threads.openblas()
+    blas = f"OpenBLAS with the kernel {blas.architecture}" if blas else "another BLAS"
+    print(f"NumPy {np.__version__}, on {blas}.")
     print(f"{name} on {args.device}. The first call, with any warm-up, took {first:.2f} s.\n")
     print("| Work | minidecode | transformers float32 | Ratio | bfloat16 | Ratio | Above floor |")
     print("|---|---|---|---|---|---|---|")
@@ -341,8 +362,6 @@ def main(scratch):
         row("Greedy, against the compiled static cache", race([ours, compiled], args.seconds))
     if suite == "large" and wanted("other features"):
         other_features(name, model, peers, args.seconds)
-    if suite == "large" and wanted("by length") and args.device == "cpu" and model.context > 2020:
-        cost_by_length(model)
     if suite == "main" and wanted("whole process") and not args.random_weights:
         whole_process(name, args.seconds)
     if suite == "main" and wanted("bare products") and args.device == "cpu":

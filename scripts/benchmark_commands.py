@@ -9,7 +9,7 @@ import timeit
 from datetime import date, timedelta
 from pathlib import Path
 
-from minidecode.homework.exercises import LADDER
+from minidecode.homework.exercises import NAMES
 
 SOLUTIONS = Path(__file__).parents[1] / "tests" / "homework" / "right_arrays.py"
 COMMANDS = [
@@ -25,7 +25,7 @@ COMMANDS = [
 
 def prepare(folder):
     (folder / "solved").mkdir()
-    for name in LADDER:
+    for name in NAMES:
         shutil.copy(SOLUTIONS, folder / "solved" / f"{name}.py")
     days = (date(1900, 1, 1) + timedelta(5 * n) for n in range(10_000))
     (folder / "10000-dates.tsv").write_text("".join(f"{day:%d %B %Y}\t{day}\n" for day in days))

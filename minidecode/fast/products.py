@@ -87,11 +87,14 @@ def in_strips(weight: Array, x: Array) -> Array:
     strips = weight[:whole].reshape(height, -1, weight.shape[1]).swapaxes(0, 1)
     out = result[:whole].reshape(height, -1, result.shape[1]).swapaxes(0, 1)
 
+    def multiply(part: slice) -> None:
+        np.matmul(strips[part], columns, out=out[part])
+
     pool, count = threads.POOL.get(), min(threads.cores(), MAX_THREADS)
     assert pool
     own, *others = [slice(len(out) * i // count, len(out) * (i + 1) // count) for i in range(count)]
-    futures = [pool.submit(np.matmul, strips[part], columns, out=out[part]) for part in others]
-    np.matmul(strips[own], columns, out=out[own])
+    futures = [pool.submit(multiply, part) for part in others]
+    multiply(own)
     result[whole:] = weight[whole:] @ columns
     for future in futures:
         future.result()
