@@ -15,19 +15,35 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("weights/*/*.md"))]
 
 
-# An example, and the block of text straight after it, if any, which shows what it prints.
-EXAMPLE = re.compile(r"(?ms)^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?")
+# An example, and the block of text straight after it, if any, which shows what it prints. A block
+# that follows "as `NAME`:" is a file to save.
+EXAMPLE = re.compile(
+    r"(?ms)(?:as\s`(?P<file>[^`\n]+)`:\n\n```\w*|^```(?P<language>python|sh))\n(?P<code>.*?)^```\n"
+    r"(?:\n```text\n(?P<shown>.*?)^```)?"
+)
 DIVIDER = "=== the end of an example ===\n"
 
 
+def examples(page):
+    return list(EXAMPLE.finditer(page.read_text("utf-8")))
+
+
 def program(page):
-    """A page's examples, in order, as one Python program."""
+    """A page's examples, in order, as one Python program. Commands run in the system's shell."""
     lines = []
-    for language, code, _ in EXAMPLE.findall(page.read_text("utf-8")):
-        if language == "sh":
-            script = re.sub(r"(?m)^pip install .*", "", code)  # .ci/run runs these
-            code = f"import subprocess; subprocess.run(['bash', '-euc', {script!r}], check=True)"
-        lines += [code, f"print(end={DIVIDER!r}, flush=True)"]
+    for example in examples(page):
+        if example["file"]:
+            path = f"__import__('pathlib').Path({example['file']!r})"
+            lines.append(f"{path}.write_text({example['code']!r}, 'utf-8')")
+        elif example["language"] == "sh":
+            for command in example["code"].splitlines():
+                if not command.startswith(("pip ", "pytest")):  # .ci/run runs these
+                    lines.append(
+                        f"__import__('subprocess').run({command!r}, shell=True, check=True)"
+                    )
+        else:
+            lines.append(example["code"])
+        lines.append(f"print(end={DIVIDER!r}, flush=True)")
     return "\n".join(lines)
 
 
@@ -42,7 +58,21 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_commands_suit_any_shell(page):
+    """cmd.exe has no single quotes, and Windows PowerShell no && or <."""
+    scripts = [example["code"] for example in examples(page) if example["language"] == "sh"]
+    assert re.findall(r"(?m)'|&&|\|\||<|\$|\\$", re.sub(r'"[^"$]*"', "", "".join(scripts))) == []
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[] if page == ROOT / "README.md" else pytest.mark.slow)
+        for page in filter(program, PAGES)
+    ],
+    ids=name,
+)
 def test_examples(page, tmp_path, from_hub):
     from_hub()
     if "figures" in program(page):
@@ -57,9 +87,10 @@ def test_examples(page, tmp_path, from_hub):
     }
     done = subprocess.run([sys.executable, "example.py"], input=b"", capture_output=True, **how)
     assert done.returncode == 0, done.stderr.decode()
-    examples = EXAMPLE.findall(page.read_text("utf-8"))
-    for (_, code, shown), printed in zip(examples, done.stdout.decode().split(DIVIDER)):
-        assert not shown or matches(shown, printed), f"{code}\nprinted\n\n{printed}"
+    outputs = done.stdout.decode().replace("\r\n", "\n").split(DIVIDER)
+    for example, printed in zip(examples(page), outputs):
+        shown = example["shown"]
+        assert not shown or matches(shown, printed), f"{example['code']}\nprinted\n\n{printed}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
