@@ -21,6 +21,7 @@ def test_a_notebook_is_stored_without_outputs(name):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_a_notebook_runs_and_shows_figures_and_replays(name, tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     monkeypatch.chdir(tmp_path)

@@ -130,6 +130,7 @@ def test_bundled_models(cupy, name):
         )
 
 
+@pytest.mark.slow
 def test_gpt2(cupy, from_hub):
     cpu = from_hub("distilbert/distilgpt2")
     prefixes = [cpu.encode("The weather today is"), cpu.encode("The cat")]

@@ -132,6 +132,7 @@ def test_rope_as_transformers_4_wrote_it(tmp_path, scaling):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_random_settings_token_for_token(tmp_path, seed):
     save_random(tmp_path, seed=seed, eos_token_id=[1, 2, 3][: 1 + seed % 3])
     model, reference, rng = minidecode.load(tmp_path), oracle(tmp_path), np.random.default_rng(seed)
@@ -162,6 +163,7 @@ def test_random_settings_token_for_token(tmp_path, seed):
     "name",
     [DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M", "openai-community/gpt2", "distilbert/distilgpt2"],
 )
+@pytest.mark.slow
 def test_real_checkpoints(from_hub, name):
     model, reference = from_hub(name), oracle(name)
     prompt = model.encode("The weather today is")
@@ -209,6 +211,7 @@ def test_gpt2_on_repeated_text_has_the_same_log_probabilities(from_hub):
 
 
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be brief."}]])
+@pytest.mark.slow
 def test_the_chat_prompt(from_hub, system):
     model = from_hub(CHAT_MODEL)
     turns = zip(["user", "assistant", "user"], ["Héllo {{ 1 }} 🙂", " Hi.\n", "And then?"])

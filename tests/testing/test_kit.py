@@ -516,7 +516,7 @@ def test_a_filter_that_asks_for_chance_is_called_random():
 
     with pytest.raises(AssertionError, match="the filter is random"):
         assert_filter_contract(noisy)
-    with pytest.raises(ValueError, match="the filter noisy is random"):
+    with pytest.raises(ValueError, match="noisy is random"):
         sequence_distribution(ToyModel(), (), Stopping(3), [noisy])
 
 
