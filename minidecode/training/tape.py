@@ -18,7 +18,6 @@ Rumelhart et al. 1986, "Learning representations by back-propagating errors".
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,11 +46,11 @@ def value_and_gradients(
     tape = Tape()
     inputs = {name: Value(array, tape) for name, array in weights.items()}
     loss = function(inputs)
-    loss.gradient = np.ones_like(loss.data)  # d loss / d loss = 1
+    loss.add_gradient(np.ones_like(loss.data))  # d loss / d loss = 1
     while tape.entries:
         result, pass_back = tape.entries.pop()
-        pass_back(result.gradient)
-    return float(loss.data), {name: value.gradient for name, value in inputs.items()}
+        pass_back(result.gradient())
+    return float(loss.data), {name: value.gradient() for name, value in inputs.items()}
 
 
 class Tape:
@@ -71,14 +70,22 @@ class Value(NDArrayOperatorsMixin):
 
     def __init__(self, data: Array, tape: Tape) -> None:
         self.data, self.shape, self.tape = data, data.shape, tape
-
-    @cached_property
-    def gradient(self) -> Array:
-        """d loss / d this value, so far. Allocating it on first use makes training faster."""
-        return np.zeros_like(self.data)
+        self.terms: list[Array] = []  # what the results that used this value have passed back
+        self.products: list[tuple[Array, Array]] = []  # more terms, each a^T @ g, still to multiply
+        self.indexed: Array | None = None  # the sum of those for parts of it, such as value[0]
 
     def add_gradient(self, term: Array) -> None:
-        self.gradient += term
+        self.terms.append(term)
+
+    def gradient(self) -> Array:
+        """d loss / d this value: the sum of all that has been passed back to it."""
+        terms = self.terms if self.indexed is None else [*self.terms, self.indexed]
+        if self.products:
+            # An RNN uses one matrix at every step. The sum of a^T @ g over the steps is one product
+            # of their stacked rows, which is far quicker than many small ones.
+            a, g = (np.concatenate(rows, axis=-2) for rows in zip(*self.products))
+            terms = [*terms, a.swapaxes(-1, -2) @ g]
+        return sum(terms[1:], start=terms[0]) if terms else np.zeros_like(self.data)
 
     def __add__(self, other: Any) -> Value:
         return elementwise(self.tape, np.add, self, other)
@@ -108,10 +115,12 @@ class Value(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Value:
         def pass_back(g: Array) -> None:
+            if self.indexed is None:
+                self.indexed = np.zeros_like(self.data)
             if may_repeat(index):
-                np.add.at(self.gradient, index, g)  # slower than +=, but it counts each repeat
+                np.add.at(self.indexed, index, g)  # slower than +=, but it counts each repeat
             else:
-                self.gradient[index] += g
+                self.indexed[index] += g
 
         return self.tape.record(self.data[index], pass_back)
 
@@ -171,7 +180,7 @@ def matmul(tape: Tape, left: Any, right: Any) -> Value:
         if isinstance(left, Value):
             left.add_gradient((g @ b.swapaxes(-1, -2)).reshape(left.shape))
         if isinstance(right, Value):
-            right.add_gradient(a.swapaxes(-1, -2) @ g)
+            right.products.append((a, g))
 
     return tape.record(y.reshape(*left.shape[:-1], -1), pass_back)
 
