@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 import minidecode
 from minidecode import filters, step
 from minidecode.decoders import beam, greedy, sampling
-from minidecode.fast import tree
+from minidecode.fast import threads, tree
 from minidecode.models import layers, llama
 from minidecode.models.rnn import classroom, gru
 
@@ -38,6 +38,11 @@ EDITS = {
     "a bias by distance": (layers.attention, SCORES, f"{SCORES} - {DISTANCE}"),
     "no rotation": (layers.rope, "np.cos(angles), np.sin(angles)", "1, 0"),
     "no gate": (llama.feed_forward, "silu(gate) * up", "up"),
+    "no first block": (
+        llama.Llama.forward,
+        "enumerate(self.layers)",
+        "[*enumerate(self.layers)][1:]",
+    ),
     "a sharper softmax": (step.softmax, "np.exp(shifted(logits))", "np.exp(3 * shifted(logits))"),
 }
 
@@ -86,6 +91,23 @@ def test_attention_can_build_its_own_causal_mask(models, edit, work):
     before = run(models[0], work)
     edit(layers.attention, "+ mask", f"+ np.where({DISTANCE} < 0, -np.inf, 0).astype('f')")
     assert same(run(models[0], work), before)
+
+
+def test_an_exit_that_only_one_thread_takes_is_an_error_and_not_a_hang(models, edit):
+    if threads.cores() == 1:
+        pytest.skip("threads need OpenBLAS")
+    early_exit = "if number == 1 and 0 in positions: break\n        watch(number, x)"
+    edit(llama.Llama.forward, "watch(number, x)", early_exit)
+    with pytest.raises(ValueError, match="ran different layers"):
+        run(models[0], "a long prompt")
+
+
+def test_the_rows_of_a_pass_are_in_order(models, calls):
+    passes = calls(llama.Llama.forward)
+    models[0].step()([LONG])
+    assert all((np.diff(call["positions"]) > 0).all() for call in passes)
+    models[0].step()([(1,), (3,), (2,)])
+    assert passes[-1]["tokens"].tolist() == [1, 3, 2]
 
 
 @pytest.mark.parametrize("work", ["samples", "a long prompt"])

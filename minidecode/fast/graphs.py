@@ -17,7 +17,7 @@ import numpy as np
 
 from minidecode.fast import cuda
 from minidecode.fast.storage import Storage
-from minidecode.fast.tree import Branch, TreeCache, by_sequence
+from minidecode.fast.tree import Branch, TreeCache, by_head, by_sequence
 from minidecode.models.layers import causal_mask, grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array
@@ -93,7 +93,7 @@ class GraphCache(TreeCache):
                 factors: Any = RightFactor(keys), RightFactor(values)
                 queries, mask = by_sequence(q[:, rows], len(keys)), masks[rows, None, None, None]
                 result = grouped_query_attention(queries, factors[0], factors[1], mask)
-                mixed[:, rows] = result[:, :, 0].swapaxes(0, 1)
+                mixed[:, rows] = by_head(result)
             return mixed
 
         self.storage.hidden[slots] = self.network.forward(tokens, positions, attend)

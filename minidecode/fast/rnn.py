@@ -112,7 +112,7 @@ def unpadded(batch: State, row: int, source: Tokens) -> State:
 
 def padded(rows: Sequence[State], only: str | None = None) -> State:
     """The rows as one batch, with zeros (PAD) on the left of the shorter ones."""
-    if len(rows) == 1:
+    if len(rows) == 1 and not only:  # nothing to pad, and so nothing to copy
         return {name: array[None] for name, array in rows[0].items()}
     batch = {}
     for name, first in rows[0].items():

@@ -53,15 +53,31 @@ def count_for(rows: int) -> int:
     return count if rows >= count * ROWS_A_THREAD else 1
 
 
+def deal(items: Sequence[Share], rows: Sequence[int]) -> list[list[Share]]:
+    """A share of the items for each thread, with about as many rows. Each keeps their order."""
+    count = min(count_for(sum(rows)), len(items))
+    by_size = sorted(range(len(items)), key=rows.__getitem__)
+    return [[items[i] for i in sorted(by_size[first::count])] for first in range(count)]
+
+
 def run(task: Callable[[Share, Wait], Answer], shares: Sequence[Share]) -> list[Answer]:
     """task(share, wait) for each share, all at once. BLAS has one thread in the meantime."""
     if len(shares) == 1:
         return [task(shares[0], lambda: None)]
-    barrier = threading.Barrier(len(shares))
+    answers: dict[int, Answer] = {}
 
-    def work(share: Share) -> Answer:
+    def require_in_step() -> None:
+        if 0 < len(answers) < len(shares):
+            raise ValueError(
+                "the threads that share this pass ran different layers: try fast=False or --no-fast"
+            )
+
+    barrier = threading.Barrier(len(shares), action=require_in_step)
+
+    def work(number: int) -> None:
         try:
-            return task(share, barrier.wait)
+            answers[number] = task(shares[number], barrier.wait)
+            barrier.wait()
         except BaseException:
             barrier.abort()  # or the others would wait for ever
             raise
@@ -71,7 +87,7 @@ def run(task: Callable[[Share, Wait], Answer], shares: Sequence[Share]) -> list[
         pool = ThreadPoolExecutor(len(shares))
         try:
             openblas().set_num_threads(1)
-            futures = [pool.submit(work, share) for share in shares]
+            futures = [pool.submit(work, number) for number in range(len(shares))]
             pool.shutdown()  # which waits for them
         except BaseException:
             barrier.abort()
@@ -81,7 +97,7 @@ def run(task: Callable[[Share, Wait], Answer], shares: Sequence[Share]) -> list[
     for future in futures:
         if (error := future.exception()) and not isinstance(error, threading.BrokenBarrierError):
             raise error
-    return [future.result() for future in futures]
+    return [answers[number] for number in range(len(shares))]
 
 
 @contextmanager

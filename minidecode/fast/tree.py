@@ -16,6 +16,7 @@ Zheng et al. 2024, "SGLang", serve many users from such a tree.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +28,10 @@ from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
 
 ROOT = -1
-# These three keep the arrays of a pass small. They do not change the result.
+# These three keep the arrays of a pass small enough for the processor's cache.
 BRANCH_TOKENS = 32  # a long prompt is cut into branches, each of which continues the last
-PASS_TOKENS = 1024
-GATHERED_SLOTS = 1024
+PASS_TOKENS = 1024  # in one forward pass
+GATHERED_SLOTS = 1024  # for one call of attention
 
 
 class Branch(NamedTuple):
@@ -46,23 +47,34 @@ class TreeCache:
         self.tree: Tree = {}  # (the parent's slot, a token) -> that token's slot
 
     def __call__(self, prefixes: Sequence[Tokens]) -> Array:
-        tree, self.tree = self.tree, {}  # after an error or Ctrl-C, the cache is simply empty
-        leaf_of = leaves([tuple(prefix) for prefix in prefixes])
-        paths = {leaf: follow(tree, leaf, []) for leaf in dict.fromkeys(leaf_of.values())}
+        prefixes = [tuple(prefix) for prefix in prefixes]
+        tree, self.tree = self.tree, {}  # so that an error or Ctrl-C leaves the cache empty
+
+        # Find what is stored already. A prefix that another one continues shares that one's path.
+        leaf_of = leaves(prefixes)
+        paths = {leaf: follow(tree, ROOT, leaf) for leaf in dict.fromkeys(leaf_of.values())}
         self.storage.begin_call(paths.values())
-        branches = [branch for leaf in paths for branch in self.grow(tree, leaf, paths[leaf])]
-        for some in at_most(PASS_TOKENS, branches):
-            self.run(some)
+
+        # Give slots to the other tokens, and run those through the network.
+        branches = []
+        for leaf, path in paths.items():
+            branches += self.grow(tree, leaf, path)
+        for one_pass in passes(branches):
+            self.run(one_pass)
         self.tree = tree
         self.computed += sum(len(branch.tokens) for branch in branches)
-        return self.logits([paths[leaf_of[tuple(p)]][len(p) - 1] for p in prefixes])
+
+        # The logits come from the hidden vector in each prefix's last slot.
+        return self.logits([paths[leaf_of[prefix]][len(prefix) - 1] for prefix in prefixes])
 
     def grow(self, tree: Tree, prefix: Tokens, path: list[int]) -> list[Branch]:
-        """Add the rest of a prefix to the tree, and its slots to the path."""
+        """Add the rest of a prefix to the tree, and its slots to `path`. Return what is new."""
         self.network.check(prefix)
-        follow(tree, prefix, path)  # another prefix of this call may have added part of it
+        # An earlier prefix of this call may have added some of it.
+        path += follow(tree, path[-1] if path else ROOT, prefix[len(path) :])
         branches = []
-        while tokens := prefix[len(path) : len(path) + BRANCH_TOKENS]:
+        for start in range(len(path), len(prefix), BRANCH_TOKENS):
+            tokens = prefix[start : start + BRANCH_TOKENS]
             for token, slot in zip(tokens, self.storage.allocate(len(tokens), tree)):
                 tree[path[-1] if path else ROOT, token] = slot
                 path.append(slot)
@@ -70,30 +82,30 @@ class TreeCache:
         return branches
 
     def run(self, branches: Sequence[Branch]) -> None:
-        """Fill the slots of the new tokens. If there are many, each thread takes some."""
-        rows = sum(len(branch.tokens) for branch in branches)
-        count = min(threads.count_for(rows), len(branches))
-        by_size = sorted(branches, key=lambda branch: len(branch.tokens))
-        with products.strips_for(rows):
-            threads.run(self.forward, [by_size[i::count] for i in range(count)])
+        """Call `forward`: once, or if there are many tokens, once in each of several threads."""
+        sizes = [len(branch.tokens) for branch in branches]
+        with products.strips_for(sum(sizes)):
+            threads.run(self.forward, threads.deal(branches, sizes))
 
     def forward(self, branches: Sequence[Branch], wait: threads.Wait) -> None:
+        """Fill the slots of the new tokens: with keys and values, and last with hidden vectors."""
         network, storage = self.network, self.storage
-        groups = [Group(network, alike) for alike in same_lengths(branches)]
-        tokens = np.concatenate([group.tokens for group in groups])
-        positions = np.concatenate([group.positions for group in groups])
-        slots = np.concatenate([group.slots for group in groups])
+        batches = [Batch(network, alike) for alike in same_lengths(branches)]
+        tokens = np.concatenate([batch.tokens for batch in batches])
+        positions = np.concatenate([batch.positions for batch in batches])
+        slots = np.concatenate([batch.slots for batch in batches])
+        bounds = accumulate((len(batch.tokens) for batch in batches), initial=0)
+        rows_of_each = [slice(start, end) for start, end in pairwise(bounds)]
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
             storage.write(layer, slots, k, v)
             wait()  # until any other threads have stored theirs
-            mixed, start = np.empty_like(q), 0
-            for group in groups:
-                rows = slice(start, start := start + len(group.tokens))
-                keys, values = storage.read(layer, group.paths)  # (B, G, S, d)
+            mixed = np.empty_like(q)
+            for batch, rows in zip(batches, rows_of_each):
+                keys, values = storage.read(layer, batch.paths)  # (B, G, S, d)
                 queries = by_sequence(q[:, rows], len(keys))  # (B, H, N, d)
-                result = grouped_query_attention(queries, keys, values, group.mask)
-                mixed[:, rows] = result.swapaxes(0, 1).reshape(len(q), -1, q.shape[-1])
+                result = grouped_query_attention(queries, keys, values, batch.mask)
+                mixed[:, rows] = by_head(result)
             return mixed
 
         hidden = network.forward(network.array(tokens), network.array(positions), attend)
@@ -107,7 +119,7 @@ class TreeCache:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-class Group:
+class Batch:
     """B branches that each add N tokens to make S. One call of attention serves them all."""
 
     def __init__(self, network: Transformer, branches: Sequence[Branch]) -> None:
@@ -122,60 +134,67 @@ class Group:
         self.slots = paths[:, -new:].ravel()
 
 
-def follow(tree: Tree, prefix: Tokens, path: list[int]) -> list[int]:
-    """Extend the path along the prefix, for as long as the tree has its tokens.
+def follow(tree: Tree, slot: int, tokens: Tokens) -> list[int]:
+    """The slots of the tokens that come after a slot, for as long as the tree has them.
 
-    >>> follow({(ROOT, 7): 0, (0, 8): 1, (1, 9): 2, (1, 5): 3}, (7, 8, 5, 6), [])
+    >>> follow({(ROOT, 7): 0, (0, 8): 1, (1, 9): 2, (1, 5): 3}, ROOT, (7, 8, 5, 6))
     [0, 1, 3]
     """
-    for token in prefix[len(path) :]:
-        edge = (path[-1] if path else ROOT, token)
-        if edge not in tree:
+    slots = []
+    for token in tokens:
+        if (slot, token) not in tree:
             break
-        path.append(tree[edge])
-    return path
+        slot = tree[slot, token]
+        slots.append(slot)
+    return slots
 
 
 def leaves(prefixes: Sequence[Tokens]) -> dict[Tokens, Tokens]:
-    """For each prefix, one that starts with it and that no other continues. Only those need a path.
+    """For each prefix, one that starts with it and that no other continues.
+
+    Scoring asks about every prefix of a text, and this way they need only one path.
 
     >>> leaves([(7,), (7, 8), (9,)])
-    {(9,): (9,), (7, 8): (7, 8), (7,): (7, 8)}
+    {(7,): (7, 8), (7, 8): (7, 8), (9,): (9,)}
     """
-    leaf_of: dict[Tokens, Tokens] = {}
-    leaf: Tokens = ()
-    for prefix in sorted(prefixes, reverse=True):  # so a prefix comes just after its continuations
-        if not prefix or prefix != leaf[: len(prefix)]:
-            leaf = prefix
-        leaf_of[prefix] = leaf
+    leaf_of = {prefix: prefix for prefix in prefixes}
+    # In this order, a prefix comes just after those that continue it.
+    for longer, prefix in pairwise(sorted(leaf_of, reverse=True)):
+        if prefix and prefix == longer[: len(prefix)]:
+            leaf_of[prefix] = leaf_of[longer]
     return leaf_of
 
 
-def at_most(limit: int, branches: Sequence[Branch]) -> list[list[Branch]]:
-    """The branches in order, in lists of at most `limit` new tokens."""
+def passes(branches: Sequence[Branch]) -> list[list[Branch]]:
+    """The branches in order, in lists of at most `PASS_TOKENS` new tokens."""
     lists: list[list[Branch]] = []
     room = 0
     for branch in branches:
         if len(branch.tokens) > room:
             lists.append([])
-            room = limit
+            room = PASS_TOKENS
         lists[-1].append(branch)
         room -= len(branch.tokens)
     return lists
 
 
 def same_lengths(branches: Sequence[Branch]) -> list[list[Branch]]:
-    """The branches in groups with the same N and S."""
+    """The branches in batches with the same N and S."""
     alike = defaultdict(list)
     for branch in branches:
         alike[len(branch.tokens), len(branch.path)].append(branch)
-    groups = []
+    batches = []
     for (_, length), members in alike.items():
         size = max(1, GATHERED_SLOTS // length)
-        groups += [members[i : i + size] for i in range(0, len(members), size)]
-    return groups
+        batches += [members[i : i + size] for i in range(0, len(members), size)]
+    return batches
 
 
 def by_sequence(q: Array, sequences: int) -> Array:
     """(H, B * N, d) -> (B, H, N, d)"""
     return q.reshape(len(q), sequences, -1, q.shape[-1]).swapaxes(0, 1)
+
+
+def by_head(x: Array) -> Array:
+    """(B, H, N, d) -> (H, B * N, d)"""
+    return x.swapaxes(0, 1).reshape(x.shape[1], -1, x.shape[-1])

@@ -24,11 +24,11 @@ class KVCache:
     def __init__(self, network: Transformer) -> None:
         self.network, self.computed = network, 0
         self.tokens: Tokens = ()
-        self.keys: list[Array] = []  # for each layer, (G, len(tokens), d)
-        self.values: list[Array] = []
+        self.keys: dict[int, Array] = {}  # for each layer, (G, len(tokens), d)
+        self.values: dict[int, Array] = {}
 
     def __call__(self, prefixes: Sequence[Tokens]) -> Array:
-        return np.concatenate([self.logits_after(prefix) for prefix in prefixes])
+        return np.concatenate([self.logits_after(tuple(prefix)) for prefix in prefixes])
 
     def logits_after(self, prefix: Tokens) -> Array:
         network = self.network
@@ -38,14 +38,13 @@ class KVCache:
         reused = shared_length(self.tokens, prefix[:-1])
         positions = network.array(range(reused, len(prefix)))
         mask = causal_mask(positions, len(prefix), network.window)
-        keys, values = [], []
+        keys, values = {}, {}
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
             if reused:  # append the new keys and values to the stored ones
                 k = np.concatenate([self.keys[layer][:, :reused], k], axis=1)
                 v = np.concatenate([self.values[layer][:, :reused], v], axis=1)
-            keys.append(k)
-            values.append(v)
+            keys[layer], values[layer] = k, v
             return grouped_query_attention(q[None], k[None], v[None], mask)[0]  # a batch of one
 
         hidden = network.forward(network.array(prefix[reused:]), positions, attend)

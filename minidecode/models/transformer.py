@@ -19,6 +19,7 @@ from minidecode.models.layers import Linear, causal_mask, grouped_query_attentio
 from minidecode.step import Array, Tokens, check_ids
 
 # attend(the layer's number, q (H, N, d), k (G, N, d), v (G, N, d)) -> (H, N, d)
+# A cache stores k and v under that number, so no two calls of one pass may give the same.
 Attend = Callable[[int, Array, Array, Array], Array]
 # watch(the layer's number, x (N, D)) is shown what enters each block. Only trace.py looks.
 Watch = Callable[[int, Array], None]
