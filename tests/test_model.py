@@ -1,9 +1,11 @@
 """`Model`: with and without fast/, from several threads, and as an editor sees it."""
 
+import gc
 import inspect
 import pickle
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -97,6 +99,18 @@ def test_a_tool_call_needs_no_content(folder, content):
         model.chat(chat[:2], continue_final_message=True)
     with pytest.raises(ValueError, match="messages must be"):
         model.chat([{"role": "user"} | content])
+
+
+def test_a_dropped_stream_or_run_frees_its_cache_at_once(tiny):
+    steps = [tiny.step(), tiny.step()]
+    references = [weakref.ref(step) for step in steps]
+    gc.disable()
+    try:
+        tiny.start("ab", step=steps.pop())
+        assert next(tiny.stream("ab", step=steps.pop(), logit_bias={"a": 99}))
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_every_setting_shows_in_help_and_to_an_editor():

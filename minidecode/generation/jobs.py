@@ -8,7 +8,7 @@ from minidecode.decoders.hypothesis import Stopping
 from minidecode.decoders.own import random_parameters
 from minidecode.fast.batching import Limits
 from minidecode.generation.healing import Start
-from minidecode.generation.settings import Settings
+from minidecode.generation.settings import DECODERS, Settings
 from minidecode.generation.texts import OutputText
 from minidecode.loading.codec import Codec
 from minidecode.step import Tokens
@@ -51,7 +51,7 @@ def jobs_of(
         size = 1 if random_parameters(own) else settings.count
     elif settings.width:  # a search finds all of its results in one call
         size = settings.count
-    elif settings.speculates or settings["mirostat"] is not None or codec.has_latent:
+    elif codec.has_latent or any(name in settings.changed for name in DECODERS):
         size = 1
     else:  # `sample` draws several side by side
         # Only the model's own step is shared between jobs, so an amateur needs large ones.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -49,7 +50,8 @@ class Run:
         self.starts, self.settings = starts, settings
         self.limits = model.checkpoint.limits if model.fast else Limits(rows=1, tokens=1, samples=1)
         self.second_models = model.second_models(settings)
-        self.log, self.has_begun = Log(), False
+        self.log, self._when_done = Log(), when_done
+        self._records: Generator[Record, None, None] | None = None
         self.watchers: list[Callable[[Job, Record], object]] = []  # each is given every record
         self._results: dict[Job, list[Completion]] = {}
         self._rankings: list[list[Ranked]] | None = None
@@ -70,7 +72,17 @@ class Run:
             for index, start in enumerate(starts)
             for job in jobs_of(settings, self.codec, start, (seed, index), context, self.limits)
         ]
-        self.records = self._decode(when_done)
+
+    @property
+    def records(self) -> Generator[Record, None, None]:
+        """Each step of each decoder, run as it is read."""
+        if self._records is None:
+            self._records = self._decode()
+        return self._records
+
+    @property
+    def has_begun(self) -> bool:
+        return self._records is not None
 
     def completions(self) -> list[Completion]:
         """Decode whatever is left, and return the results of every prompt."""
@@ -83,8 +95,7 @@ class Run:
         wanted = self.settings["num_return_sequences"]
         return [[each.completion for each in ranking[:wanted]] for ranking in self.rankings()]
 
-    def _decode(self, when_done: Callable[[], object] | None) -> Iterator[Record]:
-        self.has_begun = True
+    def _decode(self) -> Generator[Record, None, None]:
         try:
             for batch in self._batches():
                 if len(batch) == 1:
@@ -98,8 +109,8 @@ class Run:
             if not self._adjusted_by:
                 raise
             raise DeadEnd(f"{error}. The scores came from: {self._adjusted_by}") from None
-        if when_done:
-            when_done()
+        if self._when_done:
+            self._when_done()
 
     def _batches(self) -> Iterator[Sequence[Job]]:
         """Jobs can share their calls of the step if their records list what they will ask next."""
@@ -200,12 +211,14 @@ class Run:
     def stream(self) -> Iterator[str]:
         """The text of the best result, each piece as soon as nothing can change it."""
         text, shown = OutputText(self.codec, self.starts[0], self.settings["stop"]), ""
-        if self.streams:
+        with closing(self.records):  # so that a stream that is dropped frees its cache at once
             for record in self.records:
-                is_final = record.final and len(record.live) == 1 and not record.finished
-                if is_final and (piece := text.next_piece(record.live[0].tokens)):
+                is_final = self.streams and record.final and len(record.live) == 1
+                if is_final and not record.finished:
+                    piece = text.next_piece(record.live[0].tokens)
                     shown += piece
-                    yield piece
+                    if piece:
+                        yield piece
         whole = self.completions()[0].text
         if not whole.startswith(shown):
             raise ValueError("the decoder took back tokens that it had recorded as final")
