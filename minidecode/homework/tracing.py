@@ -9,8 +9,8 @@ import io
 import math
 import sys
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from itertools import groupby
 from types import FrameType
@@ -27,9 +27,13 @@ TOLERANCE = 2e-5  # tighter than for an answer, because a small error grows in l
 MAX_ARRAYS = 200  # of one variable, which a loop may change thousands of times
 MAX_PRINTED = 2000  # characters
 UNNAMED = "part of an expression"
+NOT_FOUND = "not found"
+IMPLIED = "not stored, but a later value that is computed from it is right"
+UNCHECKED = "cannot be checked, as your code never stores it in this layout. It may be the mistake"
 LEGEND = """\
-Under each right value are its shape, its last numbers, and where your code has it. "Not found"
-means that your code gets it wrong, or works in a way that never computes it."""
+These are the right values, in order. Below each name: its shape, its last numbers, and where your
+code has it. Start at the first that is not found: your code gets it wrong, or never stores it."""
+LEADING_AXES = {2: ["position"], 3: ["head", "position"]}  # by a value's number of axes
 
 
 class Value(NamedTuple):
@@ -39,7 +43,17 @@ class Value(NamedTuple):
     name: str
     array: Array
     cumulative: bool = False  # whether it can be right only if all before it are
+    uses: Sequence[Array] = ()  # or else, the earlier values that it is evidence for
     kept: bool = False  # whether it must reach a variable, as the state that later parts use
+    rearranged: bool = False  # whether it only puts an earlier value's numbers in another order
+
+
+class Variable(NamedTuple):
+    """The arrays that one line of a student's code gave to one name."""
+
+    place: str
+    arrays: list[Array]
+    ran_again: bool  # whether that line ran again after the last of them
 
 
 def record_variables(function: Function, weights: Mapping[str, Array], *others: Any) -> Any:
@@ -47,17 +61,21 @@ def record_variables(function: Function, weights: Mapping[str, Array], *others: 
     held: dict[tuple[float, str], list[Array]] = defaultdict(list)  # by call depth and place
     latest: dict[tuple[str, str], tuple[Any, ...]] = {}  # each variable's shape and bytes
     stack: list[tuple[str, int]] = []  # each running function, and the line that it has reached
+    runs: Counter[tuple[str, int]] = Counter()  # of each line
+    last_run: dict[str, tuple[tuple[str, int], int]] = {}  # the line and run of each place's last
 
     def record(name: str, value: Any) -> None:
-        if not isinstance(value, np.ndarray | list) or any(value is w for w in given.values()):
+        is_numbers = isinstance(value, np.ndarray | list | float | np.floating)
+        if not is_numbers or any(value is weight for weight in given.values()):
             return
         array, (inside, line) = as_array(value), stack[-1]
         if array is not None and latest.get((inside, name)) != (array.shape, array.tobytes()):
             latest[inside, name] = array.shape, array.tobytes()
-            depth = math.inf if name == UNNAMED else len(stack)
-            arrays = held[depth, f"{name} at line {line}, in {inside}"]
+            place = f"{name} at line {line}, in {inside}"
+            arrays = held[math.inf if name == UNNAMED else len(stack), place]
             if len(arrays) < MAX_ARRAYS:
                 arrays.append(array.copy())
+                last_run[place] = stack[-1], runs[stack[-1]]
 
     def trace(frame: FrameType, event: str, result: Any) -> Any:
         code = frame.f_code
@@ -68,17 +86,22 @@ def record_variables(function: Function, weights: Mapping[str, Array], *others: 
         for name, value in frame.f_locals.items():
             record(f"`{name}`", value)
         stack[-1] = code.co_name, frame.f_lineno
+        if event == "line":
+            runs[stack[-1]] += 1
         if event == "return":
             record("the value returned", result)
             stack.pop()
         return trace
 
     class Traced(np.ndarray):
-        """An array that records the results of arithmetic on it, such as `x @ w` in `x @ w + b`."""
+        """An array that records arithmetic on it: both `x.T` and `x.T @ w` in `x.T @ w + b`."""
 
         def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
-            if stack and not scalar:
-                record(UNNAMED, array)
+            if stack:
+                operands = context[1] if context else ()
+                for each in *operands, array:
+                    if np.size(each) <= array.size:  # a larger one is a weight, and slow to record
+                        record(UNNAMED, each)
             return array[()] if scalar else array.view(Traced)
 
     given = {name: array.view(Traced) for name, array in weights.items()}
@@ -90,48 +113,111 @@ def record_variables(function: Function, weights: Mapping[str, Array], *others: 
             function(given, *others)
         finally:
             sys.settrace(previous)
-    outermost_first = sorted(held, key=lambda key: key[0])
-    return printed.getvalue()[:MAX_PRINTED], [(key[1], held[key]) for key in outermost_first]
+    variables = []
+    for depth, place in sorted(held, key=lambda key: key[0]):  # the outermost first
+        line, run = last_run[place]
+        variables.append(Variable(place, held[depth, place], ran_again=runs[line] > run))
+    return printed.getvalue()[:MAX_PRINTED], variables
 
 
 def first_departure(right: Iterable[Value], recording: Any) -> str:
     """Describe the first part whose result is not in a recording from `record_variables`."""
     printed, recorded = recording
-    variables = [(place, list(map(np.asarray, arrays))) for place, arrays in recorded]
-    named = [each for each in variables if not each[0].startswith(UNNAMED)]
+    variables = [Variable(at, list(map(np.asarray, arrays)), ran) for at, arrays, ran in recorded]
+    named = [each for each in variables if not each.place.startswith(UNNAMED)]
     text = "Every intermediate value is right, so look at when it stops and what it returns."
-    rows: list[str] = []  # from the last value that proves all before it right
+    proven: list[Value] = []
+    rows: list[tuple[Value, bool, str]] = []  # from the last value that proves all before it right
     for part, values in groupby(right, key=lambda value: value.part):
         for value in values:
-            found, place = _find(value.array, named if value.kept else variables)
+            found, place = _find(value, named if value.kept else variables)
             if found and value.cumulative:
+                proven += [*(each for each, _, _ in rows[1:]), value]
                 rows.clear()
-            ending = ", ".join(f"{number:.5g}" for number in value.array.flat[-3:])
-            rows.append(f"    {value.name}\n        {value.array.shape} [..., {ending}]: {place}")
+            rows.append((value, found, place))
         if not found:
-            text = "\n".join([f"It first departs in {part}.", LEGEND, *rows])
+            details = _early_stop(rows, proven, named) or _table(rows)
+            text = f"It first departs in {part}.\n{details}"
             break
     if printed:
         text += f"\nOn this input your code printed:\n{textwrap.indent(printed.rstrip(), '    ')}"
     return text
 
 
-def _find(right: Array, variables: list[tuple[str, list[Array]]]) -> tuple[bool, str]:
+def _table(rows: list[tuple[Value, bool, str]]) -> str:
+    implied = [array for value, found, _ in rows if found for array in value.uses]
+    lines = [LEGEND]
+    for value, found, place in rows:
+        if not found and any(value.array is array for array in implied):
+            place = IMPLIED
+        ending = ", ".join(f"{number:.5g}" for number in value.array.flat[-3:])
+        lines += [f"    {value.name}", f"        {value.array.shape} [..., {ending}]: {place}"]
+    return "\n".join(lines)
+
+
+def _early_stop(
+    rows: list[tuple[Value, bool, str]], proven: list[Value], variables: list[Variable]
+) -> str:
+    """Say so if a part has no new right value, and the line that did it before ran no more."""
+    for value, found, _ in rows:
+        if found and not any(np.array_equal(value.array, each.array) for each in proven):
+            return ""
+    result, _, _ = rows[-1]
+    before = [value.array for value in proven if value.name == result.name]
+    holder = next((each for each in variables if before and _holds(each.arrays, before[-1])), None)
+    if not holder or holder.ran_again or not _holds(holder.arrays[-1:], before[-1]):
+        return ""
+    return (
+        "Your code stops early: it never runs this step, and all before it is right.\n"
+        f"The step before gave {holder.place}, and that line never ran again.\n"
+        "Check the bounds of its loop, and any condition that ends it."
+    )
+
+
+def _find(value: Value, variables: list[Variable]) -> tuple[bool, str]:
     """Whether some variable holds a value, and which. It may do so in pieces, one at a time."""
-    holders = [(place, arrays) for place, arrays in variables if _holds(arrays, right)]
-    for place, arrays in holders:
-        for number, array in enumerate(arrays, 1):
-            if array.shape == right.shape and np.allclose(array, right, TOLERANCE, TOLERANCE):
-                if len(arrays) > 1 and not place.startswith(UNNAMED):
-                    return True, f"{place} (its value {number} of {len(arrays)})"
-                return True, place
-    for place, arrays in holders:
-        if any(array.shape == right.shape and _holds([array], right) for array in arrays):
-            return False, f"{place}, but in the wrong order"
-    if holders:
-        place, arrays = holders[0]
-        return True, f"{place}, in shape {arrays[-1].shape}, so the order is not checked"
-    return False, "not found"
+    right, wanted = value.array, value.array != 0
+    holders = [each for each in variables if _holds(each.arrays, right)]
+    alike = [(each.place, a) for each in holders for a in each.arrays if a.shape == right.shape]
+    for place, array in alike:
+        if np.allclose(array[wanted], right[wanted], TOLERANCE, TOLERANCE):
+            return True, place
+    for place, array in alike:
+        if _holds([array], right):
+            return False, f"{NOT_FOUND}: its numbers are in the wrong order in {place}"
+    if not holders:
+        return False, NOT_FOUND + (_right_slices(right, variables) or _multiple(right, variables))
+    if value.rearranged:
+        return False, UNCHECKED
+    return True, f"{holders[0].place}, in another layout, so the order is not checked"
+
+
+def _right_slices(right: Array, variables: list[Variable]) -> str:
+    """The heads, or else the positions, at which a wrong value is right, if there are any."""
+    for axis, name in enumerate(LEADING_AXES.get(right.ndim, [])):
+        indices = [
+            str(index)
+            for index, piece in enumerate(np.moveaxis(right, axis, 0))
+            if any(_holds(each.arrays, piece) for each in variables)
+        ]
+        if indices:
+            return f" as a whole, but right for {name} {' and '.join(indices)}"
+    return ""
+
+
+def _multiple(right: Array, variables: list[Variable]) -> str:
+    """A variable whose last row is a constant times the right one, if there is any."""
+    row = right.reshape(-1, right.shape[-1])[-1]
+    if len(row) < 3 or not row.all():  # too few numbers to rule out chance
+        return ""
+    for place, arrays, _ in variables:
+        for array in arrays:
+            if array.shape[-1:] == row.shape and array.size:
+                ratios = array.flat[-len(row) :] / row
+                factor = float(f"{ratios[0]:.4g}")
+                if factor not in (0, 1, np.inf, -np.inf) and np.allclose(ratios, factor, 1e-3, 0):
+                    return f": the last row of {place} is {factor:g} times the right one"
+    return ""
 
 
 def _holds(arrays: list[Array], right: Array) -> bool:

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise
-from minidecode.homework.inputs import Inputs, normal, some_tokens
+from minidecode.homework.inputs import Inputs, normal
 from minidecode.homework.tracing import Value, first_departure, record_variables
 from minidecode.models.rnn import classroom, gru
 from minidecode.models.rnn.common import RNNConfig
@@ -68,33 +68,40 @@ def values(
         yield Value(part, f"a = E[{token}] @ w + w_bias, with the {name}'s weights", a)
         yield Value(part, f"b = h @ u + u_bias, with the {name}'s weights and the last h", b)
         (a1, a2, a3), (b1, b2, b3) = gru.thirds(a), gru.thirds(b)
-        yield Value(part, "reset = sigmoid(a1 + b1)", reset := gru.sigmoid(a1 + b1))
-        yield Value(part, "keep = sigmoid(a2 + b2)", gru.sigmoid(a2 + b2))
-        yield Value(part, "candidate = tanh(a3 + reset * b3)", np.tanh(a3 + reset * b3))
+        reset, keep = gru.sigmoid(a1 + b1), gru.sigmoid(a2 + b2)
+        yield Value(part, "reset = sigmoid(a1 + b1)", reset)
+        yield Value(part, "keep = sigmoid(a2 + b2)", keep)
+        candidate = np.tanh(a3 + reset * b3)
+        yield Value(part, "candidate = tanh(a3 + reset * b3)", candidate, uses=[a, b, reset])
         h = gru.gru_step(table[token], h, w, u, w_bias, u_bias)
-        yield Value(part, "h = keep * h + (1 - keep) * candidate", h, cumulative=True, kept=True)
+        formula = f"h = keep * h + (1 - keep) * candidate, in the {name}"
+        yield Value(part, formula, h, cumulative=True, kept=True)
 
     for number, token in enumerate(source):
         yield from read(f"the encoder's step on source[{number}]", "encoder", token)
     yield from read("the decoder's first step, on bom", "decoder", bom)
     for number in range(max_new_tokens):
-        logits = h @ table.T + weights["output_bias"]
+        product = h @ table.T
+        logits = product + weights["output_bias"]
         token = int(logits.argmax())
         ends = token == eom or number + 1 == max_new_tokens
         then = "the end of the reply" if ends else "the decoder's step on it"
         part = f"the choice of reply[{number}] = {token} and {then}"
+        yield Value(part, "h @ E.T", product)
         yield Value(part, LOGITS, logits, cumulative=True)
         if ends:
             return
         yield from read(part, "decoder", token)
 
 
-def models(rng: Generator, *lengths: tuple[int, int]) -> Inputs:
+def models(rng: Generator, *lengths: tuple[int, int], eom_in_source: bool = False) -> Inputs:
     """Random models, each with a source and a limit of these lengths, and no near tie to break."""
     for length, most in lengths:
         shapes = classroom.shapes(RNNConfig("classroom", vocab_size=12, width=6))
         weights = {name: normal(rng, *shape) for name, shape in shapes.items()}
-        source, (bom, eom) = some_tokens(rng, 12, length), rng.permutation(12)[:2].tolist()
+        bom, eom, *others = rng.permutation(12).tolist()
+        # The source's tokens all differ, so that one mistake does not look like another.
+        source = (others[0], eom, *others[2:length]) if eom_in_source else tuple(others[:length])
         rows = np.sort(reply_logits(weights, source, bom, eom, most))
         if (rows[:, -1] - rows[:, -2]).min() > 0.01:
             yield weights, source, bom, eom, most
@@ -107,8 +114,7 @@ def ordinary_inputs(rng: Generator) -> Inputs:
 def edge_cases(rng: Generator) -> Inputs:
     """A source of one token, a reply of one token, and `eom` in the source."""
     yield from models(rng, (1, 3), (1, 3), (3, 1), (3, 1))
-    for weights, source, bom, _, most in models(rng, (3, 1), (3, 1), (3, 1)):
-        yield weights, source, bom, source[0], most
+    yield from models(rng, *[(4, 4)] * 8, eom_in_source=True)
 
 
 EXERCISE = Exercise(

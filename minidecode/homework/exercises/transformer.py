@@ -102,19 +102,25 @@ def attention_values(
     yield Value(part, "k, from k_proj and cut into heads (G, N, d)", k)
     frequencies = layers.rope_frequencies(d, config["rope_theta"])
     yield Value(part, "rope's frequencies", frequencies)
-    yield Value(part, "q after rope", q := layers.rope(q, positions, frequencies))
-    yield Value(part, "k after rope", k := layers.rope(k, positions, frequencies))
-    yield Value(part, "the k that each query head uses", k := k.repeat(group, axis=0))
-    scores = q @ k.mT / math.sqrt(d)
-    yield Value(part, "q @ k.T / sqrt(d) in each head, before the mask", scores)
+    turned_q, turned_k = (layers.rope(each, positions, frequencies) for each in (q, k))
+    yield Value(part, "q after rope", turned_q, uses=[q, frequencies])
+    yield Value(part, "k after rope", turned_k, uses=[k, frequencies])
+    k = turned_k.repeat(group, axis=0)
+    shared = f"for each query head (H, N, d): heads 0 to {heads - 1} use"
+    shared += f" key-value heads {(np.arange(heads) // group).tolist()}"
+    yield Value(part, f"k {shared}", k, rearranged=True)
+    scores = turned_q @ k.mT / math.sqrt(d)
+    visible = np.tril(scores)  # a solution need not compute the scores that the mask hides
+    yield Value(part, f"q @ k.T / sqrt(d) in each head, with d = {d}", visible, len(x) > 1)
     attention = softmax(scores + layers.causal_mask(positions, len(x)))
     # With one token, its weight is 1 whatever came before.
     yield Value(part, "the attention weights, from mask and softmax", attention, len(x) > 1)
     yield Value(part, "v, from v_proj and cut into heads (G, N, d), with no rope", v)
-    yield Value(part, "the v that each query head uses", v := v.repeat(group, axis=0))
+    yield Value(part, f"v {shared}", v := v.repeat(group, axis=0), rearranged=True)
     mixed = attention @ v
     yield Value(part, "the result of grouped_query_attention (H, N, d)", mixed, len(x) > 1)
-    yield Value(part, "the heads side by side (N, H * d)", joined := layers.join_heads(mixed))
+    joined = layers.join_heads(mixed)
+    yield Value(part, "the heads side by side (N, H * d)", joined, rearranged=True)
     yield Value(part, "the result of o_proj", added := joined @ w["o_proj"].T, cumulative=True)
     yield Value(part, "x, with o_proj's result added", x + added, cumulative=True, kept=True)
     return x + added
