@@ -1,15 +1,17 @@
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from minidecode.decoders import beam
 from minidecode.decoders.hypothesis import Stopping, answer
+from minidecode.homework.answers import same
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
 from minidecode.homework.inputs import REAL_OFFSETS, Inputs, Toy, some_tokens, some_toy
 from minidecode.homework.observe import Observation
-from minidecode.step import Step, Tokens, log_softmax
+from minidecode.step import Step, Tokens
 
 Beams = list[tuple[Tokens, float]]
 
@@ -67,36 +69,47 @@ def numerical_range(rng: Generator) -> Inputs:
     yield Toy(200, seed=1, offset=-1, context=50), (1,), 40, 0, 1
 
 
+class Candidate(NamedTuple):
+    tokens: Tokens
+    score: float  # its total, divided by length ** alpha if it has finished
+    fate: str
+    row: str  # its line in a table
+
+
+MAX_ROWS = 12  # all of a step's candidates, except with a large vocabulary
+FORMULA = """\
+Each total below is the parent's total + (the last token's logit - log(sum(exp(logits)))). That sum
+is over one row: the logits after the parent's own prefix."""
+
+
 def steps(
     step: Toy, prompt: Tokens, most: int, eos: int, width: int, alpha: float
-) -> Iterator[tuple[list[Tokens], str]]:
-    """After each step of a search with no early stop: the live prefixes, and a table of it."""
+) -> Iterator[list[Candidate]]:
+    """The best candidates at each step of a search with no early stop."""
     live: Beams = [((), 0.0)]
     for length in range(1, most + 1):
-        candidates = [
-            (before + logprob, before, (*tokens, token))
-            for tokens, before in live
-            for token, logprob in enumerate(log_softmax(step.logits_after(prompt + tokens)))
-            if logprob > -np.inf
-        ]
-        live = []
-        lines = [f"Step {length}'s best candidates (tokens: parent's total + log p = total):"]
-        best = sorted(candidates, reverse=True)[: 2 * width + 1]  # at most `width` end in eos
-        for rank, (total, before, tokens) in enumerate(best, 1):
+        extended = []
+        for tokens, before in live:
+            logits = step.logits_after(prompt + tokens).astype(float)
+            normaliser = np.logaddexp.reduce(logits)
+            for token in np.flatnonzero(logits > -np.inf).tolist():
+                total = before + logits[token] - normaliser
+                terms = f"{before:.3f} + ({logits[token]:.3f} - {normaliser:.3f}) = {total:.3f}"
+                extended.append((total, (*tokens, token), terms))
+        live, candidates = [], []
+        for rank, (score, tokens, terms) in enumerate(sorted(extended, reverse=True)[:MAX_ROWS], 1):
             if tokens[-1] != eos and length < most:
                 fate = "live" if len(live) < width else "dropped, as `width` better ones are live"
-                live = [*live, (tokens, total)][:width]
+                live = [*live, (tokens, score)][:width]
             elif rank > width:
                 fate = "dropped, as it has ended but is not in the first `width`"
-            elif alpha:
-                fate = (
-                    f"finished, with score total / {length} ** alpha = {total / length**alpha:.3f}"
-                )
             else:
-                fate = "finished"
-            addition = f"{before:.3f} + {total - before:.3f} = {total:.3f}"
-            lines.append(f"    {rank}. {list(tokens)}: {addition}, {fate}")
-        yield [prompt + tokens for tokens, _ in live], "\n".join(lines)
+                fate, score = "finished", score / length**alpha
+                if alpha:
+                    terms += f", with score total / {length} ** alpha = {score:.3f}"
+            row = f"    {rank}. {list(tokens)}: {terms}, {fate}"
+            candidates.append(Candidate(tokens, score, fate, row))
+        yield candidates
 
 
 def diagnose(
@@ -110,27 +123,50 @@ def diagnose(
     alpha: float = 0,
 ) -> str:
     """Find the first step with wrong live beams. They show in the prefixes that `step` is given."""
-    live, tables = [prompt], list[str]()
+    live, done = [prompt], list[list[Candidate]]()
     search = steps(step, prompt, most, eos, width, alpha)
     for _, group in groupby(map(tuple, seen.asked), key=len):
         if set(asked := list(group)) != set(live):
-            return departure(tables, live, f"Your code gave it {asked[:20]}.")
-        live, table = next(search)
-        tables.append(table)
+            return departure(done, live, f"Your code gave it {asked[:20]}.")
+        done.append(next(search))
+        live = [prompt + each.tokens for each in done[-1] if each.fate == "live"]
     if seen.error:
         return ""
-    if any(len(tokens) > len(tables) for tokens, _ in expected):
-        return departure(tables, live, "Your code stopped instead, and so missed a better result.")
-    advice = "`step` got the right prefixes, so compare your totals and finished beams with these."
-    return "\n".join([advice, *tables[:8]])
+    if any(len(tokens) > len(done) for tokens, _ in expected):
+        return departure(done, live, "Your code stopped instead, and so missed a better result.")
+    fault = fault_in_result(seen.answer, [each for candidates in done for each in candidates])
+    return "\n".join(["`step` got the right prefixes.", fault, FORMULA, *map(table, done[:8])])
 
 
-def departure(tables: list[str], live: list[Tokens], instead: str) -> str:
-    where = f"after step {len(tables)}" if tables else "at the start"
+def departure(done: list[list[Candidate]], live: list[Tokens], instead: str) -> str:
+    where = f"after step {len(done)}.\n{FORMULA}\n{table(done[-1])}" if done else "at the start."
     right = f"Next, `step` must be given {live}: for each live beam, the prompt and its tokens."
     if not live:
         right = "No beam is live now, so `step` must not be called again."
-    return "\n".join([f"It first departs {where}.", *tables[-1:], right, instead])
+    return f"It first departs {where}\n{right}\n{instead}"
+
+
+def table(candidates: list[Candidate]) -> str:
+    heading = f"Step {len(candidates[0].tokens)}'s candidates, best first:"
+    return "\n".join([heading, *(each.row for each in candidates)])
+
+
+def fault_in_result(returned: Beams, candidates: list[Candidate]) -> str:
+    """The first returned beam that has not finished or has a wrong score, or else their choice."""
+    by_tokens = {each.tokens: each for each in candidates}
+    for tokens, score in returned:
+        if not (right := by_tokens.get(tuple(tokens))):
+            return f"You return {tokens}, which is none of the candidates with a finite total."
+        if right.fate != "finished":
+            return f"You return {tokens}, which never finishes: it is {right.fate}."
+        if not same(score, right.score):
+            return f"You return {tokens} with {score:.3f}, and it must have {right.score:.3f}."
+    finished = [f"    {list(c.tokens)}: {c.score:.3f}" for c in candidates if c.fate == "finished"]
+    advice = (
+        "Each beam that you return is finished, and has the right number. But all of these must\n"
+        "join the finished list, which is then sorted, best first, and only then cut to `width`:"
+    )
+    return "\n".join([advice, *finished])
 
 
 REPEATS_A_BEAM = Symptom(
