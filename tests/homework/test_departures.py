@@ -22,6 +22,11 @@ def graded(name, source):
     return check(namespace[name])
 
 
+def first_not_found(feedback):
+    """The name of the first value that the feedback blames, and then what it says of it."""
+    return " ".join(re.search(r"    (\S.*)\n {8}.*\]: (not found.*)", feedback).groups())
+
+
 def feedback(name, old, new):
     verdict = graded(name, edited(name, old, new))
     assert not verdict.passed and not verdict.mistakes
@@ -48,7 +53,7 @@ TRANSFORMER = [
     ("a * cos - b * sin, a * sin +", "a * cos + b * sin, -a * sin +", ATTENTION, "q after rope"),
     ("        k = rope(k, np.arange(n), freqs)\n", "", ATTENTION, "k after rope"),
     ("np.repeat(k, len(q) // len(k), axis=0)", "np.tile(k, (len(q) // len(k), 1, 1))",
-     ATTENTION, "the k that each"),
+     ATTENTION, "k for each query head"),
     (" / np.sqrt(q.shape[-1])", "", ATTENTION, "q @ k.T / sqrt(d)"),
     ("-np.inf), 1)", "-np.inf), 2)", ATTENTION, "the attention weights"),
     ("e.sum(-1,", "e.sum(1,", ATTENTION, "the attention weights"),
@@ -88,14 +93,9 @@ ENCODER_DECODER = [
     + [("encoder_decoder", *each) for each in ENCODER_DECODER],
 )
 def test_a_network_is_told_the_part_and_the_value(name, old, new, part, value):
-    _, table = feedback(name, old, new).split(f"It first departs in {part}")
-    rows = [line.strip() for line in table.splitlines() if line.startswith("    ")]
-    wrong = [
-        name
-        for name, place in zip(rows[::2], rows[1::2])
-        if place.endswith(("not found", "in the wrong order"))
-    ]
-    assert wrong[0].startswith(value)
+    text = feedback(name, old, new)
+    assert f"It first departs in {part}" in text
+    assert first_not_found(text).startswith(value)
 
 
 @pytest.mark.parametrize("style", [right_arrays, right_loops], ids=["arrays", "loops"])
@@ -127,6 +127,47 @@ def test_no_value_is_blamed_if_all_are_right(name, old, new):
     assert "Every intermediate value is right" in feedback(name, old, new)
 
 
+# fmt: off
+NEARLY_RIGHT = [
+    (".transpose(1, 0, 2).reshape(n, H * d)\n        x = x + out @",
+     "\n        x = x + out.reshape(n, H * d) @",
+     r"the heads side by side .* in the wrong order in part of an expression at line 40"),
+    ("attend(q, k, v).t", "np.vstack([attend(q[[j]], k[[j % G]], v[[j % G]]) for j in range(H)]).t",
+     r"q @ k.T .* right for head 0 and 3"),
+    ("np.sqrt(q.shape[-1])", "np.sqrt(24)", r"q @ k.T .* `scores` .* is 0.5 times the right one"),
+    ("rope(k, np.arange(n)", "rope(k, -np.arange(n)", r"k after rope .* right for position 0$"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("old", "new", "expected"), NEARLY_RIGHT)
+def test_a_value_that_is_nearly_right_says_how(old, new, expected):
+    assert re.match(expected, first_not_found(feedback("transformer", old, new)))
+
+
+def test_a_value_that_is_never_stored_is_not_blamed_if_one_computed_from_it_is_right():
+    source = edited("transformer", "        k = rope(k, np.arange(n), freqs)\n", "")
+    source = source.replace("freqs = 1 /", "freqs = 2 /").replace("(angles)", "(angles / 2)")
+    text = graded("transformer", source).feedback
+    assert first_not_found(text).startswith("k after rope")
+    assert re.search(r"rope's frequencies\n.*: not stored, but a later value", text)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "part"),
+    [
+        ("encoder_decoder", "in source:", "in source[:-1]:", "the encoder's step on source[1]"),
+        ("encoder_decoder", "range(max_new_tokens)", "range(1, max_new_tokens)", "the choice of"),
+        ("encoder_decoder", "in source:", "in source[: (*source, eom).index(eom)]:", "the enc"),
+        ("transformer", '_layers"]', '_layers"] - 1', "layer 1"),
+    ],
+)
+def test_a_step_that_never_ran_is_told_as_an_early_stop(name, old, new, part):
+    text = feedback(name, old, new)
+    assert f"It first departs in {part}" in text
+    assert "Your code stops early" in text and "not found" not in text
+
+
 def test_the_expected_numbers_are_those_that_a_right_solution_prints(tmp_path):
     source = edited("transformer", "x = x + out", "print(out[-1, -1]); x = x - 2 * out")
     printed = homework("check", write(tmp_path, {"transformer.py": source})).stdout
@@ -138,22 +179,30 @@ RIGHT_PREFIXES = "`step` got the right prefixes"
 # fmt: off
 SEARCHES = [
     ("prompt + tokens for", "tokens for", "at the start", "Your code gave it [()]"),
-    ("enumerate(pool)", "enumerate(pool[:width])", "after step 1", "3. [0]: 0.000 + -1.584"),
+    ("enumerate(pool)", "enumerate(pool[:width])", "after step 1", "3. [0]: 0.000 + (-0.529 - 1.055)"),
     ("len(live) < width", "len(live) <= width", "after step 1", "as `width` better ones are live"),
     ("tokens[-1] == eos or ", "", "after step 1", "finished"),
     ("len(tokens) == max", "len(tokens) > max", "after step 1", "No beam is live now"),
     ("len(tokens) == max", "len(prompt + tokens) == max", "after step 1", "No beam is live now"),
     ("while live:", "while live and len(finished) < width:", "after step", "stopped instead"),
-    ("rank < width", "True", RIGHT_PREFIXES, "has ended but is not in the first `width`"),
-    ("zip(live, logp)", "zip(live, logits)", RIGHT_PREFIXES, "[2]: 0.000 + -0.161 = -0.161"),
-    ("total + row[t])", "row[t])", RIGHT_PREFIXES, "Step 2's best candidates"),
+    ("rank < width", "True", RIGHT_PREFIXES, "You return [1], which never finishes"),
+    ("rank < width", "True", RIGHT_PREFIXES, "4. [1]: 0.000 + (0.309 - 2.032) = -1.723, dropped"),
+    ("zip(live, logp)", "zip(live, logits)", RIGHT_PREFIXES, "1.997, and it must have -0.161"),
+    ("axis=1, keepdims", "axis=None, keepdims", RIGHT_PREFIXES, "is over one row"),
+    ("total + row[t])", "row[t])", RIGHT_PREFIXES, "[3, 3]: -1.157 + (0.631 - 1.362) = -1.889"),
+    ("sorted(finished, key=lambda c: -c[1])", "finished", RIGHT_PREFIXES, "sorted, best first"),
+    ("finished.append((tokens", "finished.append((prompt + tokens",
+     RIGHT_PREFIXES, "[1, 2], which is none of the candidates"),
 ]
 FIRST = "at the first token"
 DRAWS = [
-    ("p[i, x] / q[i, x]", "q[i, x] / p[i, x]", FIRST, "token 1: expected 0.500, observed 1.000"),
-    ("np.maximum(p[i] - q[i], 0)", "p[i]", FIRST, "max(p[0] - q[0], 0) = [0.2, 0, 0.15, 0.05]"),
-    ("np.maximum(p[i] - q[i], 0)", "abs(p[i] - q[i])", FIRST, "token 1: expected 0.500"),
+    ("p[i, x] / q[i, x]", "q[i, x] / p[i, x]", FIRST, "kept: expected 0.600, observed 1.000"),
+    ("u < p", "u > p", FIRST, "kept: expected 0.600, observed 0.399"),
+    ("np.maximum(p[i] - q[i], 0)", "p[i]", FIRST, "max(p[0] - q[0], 0) = [0.2, 0, 0.07, 0.05]"),
+    ("np.maximum(p[i] - q[i], 0)", "abs(p[i] - q[i])", FIRST, "kept: expected 0.600, observed 0.6"),
+    ("p[i] - q[i]", "q[i] - p[i]", FIRST, "replaced by token 1: expected 0.000, observed 0."),
     ("u = rng.random()", "u = u if i else rng.random()", "after the tokens [1]", "independent"),
+    ("return out\n", "return out[:-1]\n", "after the tokens [2]", "`eos`, so add it to the result"),
     ("p[i] - q[i]", "p[0] - q[0]", "after the tokens [1]", "max(p[1] - q[1], 0)"),
     ("p=p[-1]", "p=p[i]", "after the tokens [1]", "one more token must come from p[1]"),
     ("if x == eos", "if False", "after the tokens [2, 0]", "was kept and is `eos`"),
@@ -171,6 +220,7 @@ DRAWS = [
 def test_a_decoder_is_told_the_step_and_what_is_right_there(name, old, new, where, detail):
     _, diagnosis = feedback(name, old, new).split(where)
     assert detail in diagnosis
+    assert ("independent" in diagnosis) == (detail == "independent")
 
 
 @pytest.mark.parametrize(
