@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from homework import right_arrays, right_blind, right_loops
-from homework.wrong import WRONG
+from homework.wrong import DESCRIBED, WRONG
 
 import minidecode
 from minidecode.homework import Draws, Mistake, check
@@ -54,6 +54,11 @@ def test_a_wrong_solution_in_other_words_is_named(name, mistakes, solution):
     verdict = check(solution, name)
     assert not verdict.passed
     assert list(verdict.mistakes) == mistakes, verdict
+
+
+@pytest.mark.parametrize(("name", "words", "solution"), DESCRIBED)
+def test_a_failure_that_shows_its_cause_is_described(name, words, solution):
+    assert words in check(solution, name).feedback
 
 
 def wrong_versions(name):

@@ -172,9 +172,6 @@ EMPTY = "can leave the nucleus empty"
 MASS = "adds up logits, or mass that is not normalised"
 WINDOW = "has a window that is off by one"
 WEIGHTS = "returns probabilities, not logits"
-STALE = "keeps stale entries after a branch"
-TOO_LARGE = "gives a position that is too large"
-ZERO = "can pick a token of probability 0"
 
 # fmt: off
 WRONG = [
@@ -191,7 +188,7 @@ WRONG = [
     ("temperature", ["applies the temperature to probabilities"],
      tempered(lambda x, t: softmax(x) / t)),
     ("temperature", ["overflows near 0"], tempered(np.divide)),
-    ("temperature", ["has no case for t = 0", "overflows near 0"], lambda x, t: x / t),
+    ("temperature", ["overflows near 0"], lambda x, t: x / t),
     ("top_k", ["keeps k + 1 tokens"], lambda x, k: masked(x, x.argsort()[: -k - 1])),
     ("top_k", [UNSORTED], lambda x, k: masked(x, np.argsort(-x) >= k)),
     ("top_k", [UNSORTED], lambda x, k: masked(np.sort(x)[::-1], slice(k, None))),
@@ -217,11 +214,6 @@ WRONG = [
      lambda x, seen, penalty: [v / penalty if i in seen else v for i, v in enumerate(x)]),
     ("repetition_penalty", ["penalises once per occurrence"], penalise_each),
     ("no_repeat_ngram", [WINDOW], lambda x, seen, n: right.no_repeat_ngram(x, seen, n + 1)),
-    ("inverse_cdf", ["runs off the end of the CDF"], unfinished_cdf),
-    ("inverse_cdf", [ZERO], lambda p, u: np.argmax(u < p.cumsum())),
-    ("inverse_cdf", [ZERO], clamped_cdf),
-    ("inverse_cdf", [ZERO, "runs off the end of the CDF"],
-     lambda p, u: np.searchsorted(p.cumsum() / p.sum(), u)),
     ("gumbel_max", ["gives the noise the wrong sign"],
      lambda x, rng: np.argmax(x + np.log(rng.exponential(size=x.size)))),
     ("gumbel_max", ["always picks the likeliest token"],
@@ -234,8 +226,6 @@ WRONG = [
     ("greedy", ["counts the prompt"], lambda s, p, n, eos: [*p, *right.greedy(s, p, n, eos)]),
     ("score", ["has scores shifted by one"], shifted_score),
     ("score", ["counts the prompt"], lambda s, p, t: right.score(s, p[:1], p[1:] + t)),
-    ("beam_search", ["returns one beam several times"], search("copies")),
-    ("length_penalty", ["never stops early"], search("no stop")),
     ("causal_attention", ["does not scale by sqrt(d)"],
      lambda q, k, v: right.causal_attention(q * q.shape[1] ** 0.5, k, v)),
     ("causal_attention", ["misaligns the mask when keys outnumber queries"], square_mask_attention),
@@ -243,14 +233,6 @@ WRONG = [
      lambda q, k, v: right.causal_attention(q, *np.tile([k, v], (1, len(q) // len(k), 1, 1)))),
     ("rope", ["pairs neighbours, not halves"], neighbour_rope),
     ("rope", ["restarts the position"], lambda x, _, f: right.rope(x, range(len(x)), f)),
-    ("kv_cache", ["gives a position that is too small"], cache(lambda new, past: new)),
-    ("kv_cache", [TOO_LARGE], cache(lambda new, past: len(past) + new)),
-    ("kv_cache", [TOO_LARGE], cache(lambda new, past: len(past) + 1)),
-    ("kv_cache", [STALE], cache(checks=False)),
-    ("kv_cache", [STALE, "uses an entry that was computed after other tokens"], keyed_by_position),
-    ("kv_cache", ["keeps entries that the prefix does not have", STALE], only_appending),
-    ("kv_cache", ["runs tokens that it has already run"],
-     lambda forward, prefix, _: right.kv_cache(forward, prefix, None)),
     ("causal_attention", ["multiplies 0 by -inf"], mask_times_infinity),
     ("rope", ["overwrites the first half before the second half has read it"], rope_in_a_view),
     ("rms_norm", ["subtracts the mean"],
@@ -260,5 +242,21 @@ WRONG = [
     ("gru_step", ["swaps the gates"], swapped_gates),
     ("gru_step", ["does not carry the state"],
      lambda x, h, *weights: right.gru_step(x, np.zeros_like(h), *weights)),
+]
+# For these, the feedback describes the failure itself: (the exercise, its words, the solution).
+DESCRIBED = [
+    ("inverse_cdf", "it returned None", unfinished_cdf),
+    ("inverse_cdf", "of probability 0", lambda p, u: np.argmax(u < p.cumsum())),
+    ("inverse_cdf", "of probability 0", clamped_cdf),
+    ("inverse_cdf", "which is not a token", lambda p, u: np.searchsorted(p.cumsum(), u, "right")),
+    ("beam_search", "You return [2] more than once", search("copies")),
+    ("length_penalty", "you should have stopped", search("no stop")),
+    ("kv_cache", "token 9 was run at position 0, not 2", cache(lambda new, past: new)),
+    ("kv_cache", "token 8 was run at position 2, not 1", cache(lambda new, past: len(past) + new)),
+    ("kv_cache", "for (7, 9, 6), the logits came from the tokens (7, 8, 6)", cache(checks=False)),
+    ("kv_cache", "is stale: it was computed after (7,)", keyed_by_position),
+    ("kv_cache", "for (7, 8), the logits came from the tokens (7, 8, 8)", only_appending),
+    ("kv_cache", "3 tokens were run, where 1 would do",
+     lambda forward, prefix, _: right.kv_cache(forward, prefix, None)),
 ]
 # fmt: on

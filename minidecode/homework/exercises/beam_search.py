@@ -8,7 +8,7 @@ from numpy.random import Generator
 from minidecode.decoders import beam
 from minidecode.decoders.hypothesis import Stopping, answer
 from minidecode.homework.answers import same
-from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise
 from minidecode.homework.inputs import REAL_OFFSETS, Inputs, Toy, some_tokens, some_toy
 from minidecode.homework.observe import Observation
 from minidecode.step import Step, Tokens
@@ -152,11 +152,13 @@ def table(candidates: list[Candidate]) -> str:
 
 
 def fault_in_result(returned: Beams, candidates: list[Candidate]) -> str:
-    """The first returned beam that has not finished or has a wrong score, or else their choice."""
+    """The first returned beam that is wrong in itself, or else how they must be chosen."""
     by_tokens = {each.tokens: each for each in candidates}
     for tokens, score in returned:
         if not (right := by_tokens.get(tuple(tokens))):
             return f"You return {tokens}, which is none of the candidates with a finite total."
+        if [other for other, _ in returned].count(tokens) > 1:
+            return f"You return {tokens} more than once. Does your search start with one beam?"
         if right.fate != "finished":
             return f"You return {tokens}, which never finishes: it is {right.fate}."
         if not same(score, right.score):
@@ -169,14 +171,9 @@ def fault_in_result(returned: Beams, candidates: list[Candidate]) -> str:
     return "\n".join([advice, *finished])
 
 
-REPEATS_A_BEAM = Symptom(
-    "returns one beam several times",
-    "How many beams does your search start with, and can one be added to a list twice?",
-    lambda seen, *_: len({(*tokens, total) for tokens, total in seen.answer}) < len(seen.answer),
-)
 EXERCISE = Exercise(
     beam_search,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
-    mistakes=[REPEATS_A_BEAM, EXP_OVERFLOWS],
+    mistakes=[EXP_OVERFLOWS],
     diagnose=diagnose,
 )

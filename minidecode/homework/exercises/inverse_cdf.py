@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from minidecode import filters
 from minidecode.decoders import sampling
-from minidecode.homework.exercise import Exercise, Symptom
+from minidecode.homework.exercise import Exercise
 from minidecode.homework.inputs import Function, Inputs, real_logits
 from minidecode.step import Array, softmax
 
@@ -62,20 +62,4 @@ EXERCISE = Exercise(
     inverse_cdf,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
     call=landings,
-    mistakes=[
-        Symptom(
-            "runs off the end of the CDF",
-            "What happens when u is above the last running sum?",
-            lambda seen, _, probs, u: (
-                u != SWEEP
-                and u >= probs.sum()
-                and ("not a token" in str(seen.answer) or "returned None" in seen.error)
-            ),
-        ),
-        Symptom(
-            "can pick a token of probability 0",
-            "Such a token has no width. Can u still land on it, at an edge or past the end?",
-            lambda seen, *_: "probability 0" in str(seen.answer),
-        ),
-    ],
 )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Symptom
+from minidecode.homework.exercise import Exercise
 from minidecode.homework.inputs import Function, Inputs, some_tokens
 from minidecode.models.cache import shared_length
 from minidecode.step import Array, Tokens
@@ -94,15 +94,12 @@ def fault_in(last: Entry, prefix: Tokens) -> str:
     if not all(isinstance(entry, Entry) for entry in entries):
         return "`past` held something other than the entries that `forward` returned"
     if (tokens := tokens_of(entries)) != prefix:
-        kind = "too many" if len(tokens) > len(prefix) else "too few"
-        kind = "the wrong" if len(tokens) == len(prefix) else kind
-        return f"the logits came from {kind} tokens: {tokens}"
+        return f"the logits came from the tokens {tokens}"
     for i, entry in enumerate(entries):
         if (history := tokens_of(entry.past)) != prefix[:i]:
-            return f"the entry of token {entry.token} had been computed after {history}"
+            return f"the entry of token {entry.token} is stale: it was computed after {history}"
         if entry.position != i:
-            side = "early" if entry.position < i else "late"
-            return f"token {entry.token} was run too {side}, at position {entry.position}, not {i}"
+            return f"token {entry.token} was run at position {entry.position}, not {i}"
     return ""
 
 
@@ -110,45 +107,9 @@ def tokens_of(entries: Iterable[Entry]) -> Tokens:
     return tuple(entry.token for entry in entries)
 
 
-def saying(name: str, hint: str, words: str) -> Symptom:
-    return Symptom(name, hint, lambda seen, *_: words in seen.answer)
-
-
 EXERCISE = Exercise(
     kv_cache,
     aspects=[ordinary_inputs, edge_cases],
     call=in_turn,
     describe=lambda seen, prefixes: f"prefixes = {prefixes}, one call each",
-    mistakes=[
-        saying(
-            "keeps entries that the prefix does not have",
-            "A cache that only appends cannot follow a prefix that is shorter, or that branches.",
-            "too many tokens",
-        ),
-        saying(
-            "keeps stale entries after a branch",
-            "Which entries still hold good when an earlier token changes?",
-            "the wrong tokens",
-        ),
-        saying(
-            "uses an entry that was computed after other tokens",
-            "An entry depends on all the tokens before it, not only on its token and position.",
-            "had been computed after",
-        ),
-        saying(
-            "gives a position that is too small",
-            "With a cache, the first token that you run is not the first token of the text.",
-            "too early",
-        ),
-        saying(
-            "gives a position that is too large",
-            "The first position is 0. Is something counted both in your loop and in the cache?",
-            "too late",
-        ),
-        saying(
-            "runs tokens that it has already run",
-            "Your logits are right, but the cache should save more work.",
-            "would do",
-        ),
-    ],
 )

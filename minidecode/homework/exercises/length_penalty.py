@@ -1,7 +1,7 @@
 import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
-from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Symptom
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise
 from minidecode.homework.exercises import beam_search, common
 from minidecode.homework.exercises.beam_search import Beams, search
 from minidecode.homework.inputs import Inputs, Toy
@@ -59,16 +59,6 @@ EXERCISE = Exercise(
         edge_cases,
         common.adapted(beam_search.numerical_range, with_alphas),
     ],
-    mistakes=[
-        beam_search.REPEATS_A_BEAM,
-        EXP_OVERFLOWS,
-        Symptom(
-            "never stops early",
-            "You go on searching when nothing can change the result.",
-            lambda seen, _, step, prompt, most, *__: (
-                most > step.context and "should have stopped" in seen.error
-            ),
-        ),
-    ],
+    mistakes=[EXP_OVERFLOWS],
     diagnose=beam_search.diagnose,
 )

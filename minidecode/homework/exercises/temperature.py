@@ -63,11 +63,6 @@ EXERCISE = Exercise(
             lambda logits, t: softmax(logits) / t,
         ),
         Symptom(
-            "has no case for t = 0",
-            "The formula says nothing about t = 0, but the task does.",
-            lambda seen, _, logits, t: t == 0 and "by zero" in seen.warnings + seen.error,
-        ),
-        Symptom(
             "overflows near 0",
             "Which logit stays finite however small t is? Can you make the best logit that one?",
             lambda seen, _, logits, t: 0 < t < 1e-30 and "overflow" in seen.warnings,
