@@ -10,7 +10,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -54,17 +53,17 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Symptom:
-    """A known mistake that one failure proves: shows(observation, expected answer, *inputs)."""
+    """A known mistake that a warning from NumPy proves, if it comes with a wrong answer."""
 
     name: str
     hint: str
-    shows: Callable[..., Any]
+    warning: str  # a regular expression
 
 
 EXP_OVERFLOWS = Symptom(
     "lets exp overflow",
     "Adding one number to a whole row leaves its softmax as it was. Which number makes exp safe?",
-    lambda seen, *_: "overflow encountered in exp" in seen.warnings,
+    "overflow encountered in exp",
 )
 
 

@@ -1,9 +1,9 @@
 """Compare what a function did with the solution, give the marks, and name known mistakes."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -155,7 +155,7 @@ def _mistakes(
     unexplained = set(failed)
     for symptom in exercise.mistakes:
         if isinstance(symptom, Symptom):
-            shown = {c for c, seen in failed.items() if _shows(exercise, symptom, c, seen)}
+            shown = {c for c, seen in failed.items() if re.search(symptom.warning, seen.warnings)}
             symptoms += [symptom] if shown else []
             unexplained -= shown
     observed = {c: seen for c, seen in observed.items() if c in unexplained or c not in failed}
@@ -172,14 +172,6 @@ def _mistakes(
             mistakes.append(mistake)
         unexplained -= cases
     return symptoms if unexplained else mistakes + symptoms
-
-
-def _shows(exercise: Exercise, symptom: Symptom, case: Case, seen: Observation) -> Any:
-    try:
-        with np.errstate(all="ignore"):
-            return bool(symptom.shows(seen, case.result(exercise.solution).answer, *case.inputs))
-    except WRONG_KIND:
-        return False
 
 
 def _explained(

@@ -41,7 +41,7 @@ def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
 def test_a_solution_from_the_stub_alone_passes_unless_it_takes_exp_of_raw_logits(name):
     verdict = check(getattr(right_blind, name))
     if name in NAIVE:
-        assert 0.7 <= verdict.credit < 1 and verdict.mistakes == ("lets exp overflow",)
+        assert 0.7 <= verdict.credit < 1 and "lets exp overflow" in verdict.mistakes
         assert verdict.feedback.count(" is lost on ") == 1 and "numerical range" in verdict.feedback
     else:
         assert verdict.passed, verdict

@@ -233,7 +233,7 @@ WRONG = [
      lambda q, k, v: right.causal_attention(q, *np.tile([k, v], (1, len(q) // len(k), 1, 1)))),
     ("rope", ["pairs neighbours, not halves"], neighbour_rope),
     ("rope", ["restarts the position"], lambda x, _, f: right.rope(x, range(len(x)), f)),
-    ("causal_attention", ["multiplies 0 by -inf"], mask_times_infinity),
+    ("causal_attention", ["multiplies 0 by infinity"], mask_times_infinity),
     ("rope", ["overwrites the first half before the second half has read it"], rope_in_a_view),
     ("rms_norm", ["subtracts the mean"],
      lambda x, w, e: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + e) * w),

@@ -79,12 +79,9 @@ def mistakes(right: Function) -> list[Mistake | Symptom]:
             seeing_everything,
         ),
         Symptom(
-            "multiplies 0 by -inf",
-            "That product is NaN, so a mask of zeros and ones cannot be multiplied by -inf.",
-            lambda seen, *_: (
-                "invalid value encountered in multiply" in seen.warnings
-                and "overflow" not in seen.warnings
-            ),
+            "multiplies 0 by infinity",
+            "That product is NaN. Add the mask to the scores, rather than multiplying by it.",
+            "invalid value encountered in multiply",
         ),
         EXP_OVERFLOWS,
     ]

@@ -82,10 +82,8 @@ EXERCISE = Exercise(
         ),
         Symptom(
             "takes the log of a number that has rounded to 0",
-            "A product of many probabilities is too small for a float. A sum of logs is not.",
-            lambda seen, _, step, prompt, tokens: (
-                len(tokens) > 9 and "zero encountered in log" in seen.warnings
-            ),
+            "A product of many probabilities can be too small for a float, and so can exp(logit).",
+            "zero encountered in log",
         ),
         EXP_OVERFLOWS,
     ],

@@ -65,7 +65,7 @@ EXERCISE = Exercise(
         Symptom(
             "overflows near 0",
             "Which logit stays finite however small t is? Can you make the best logit that one?",
-            lambda seen, _, logits, t: 0 < t < 1e-30 and "overflow" in seen.warnings,
+            "overflow encountered in (scalar )?(divide|multiply)",
         ),
         EXP_OVERFLOWS,
     ],
