@@ -10,7 +10,7 @@ import math
 import sys
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout, suppress
 from itertools import groupby
 from types import FrameType
@@ -56,17 +56,18 @@ class Variable(NamedTuple):
     ran_again: bool  # whether that line ran again after the last of them
 
 
-def record_variables(function: Function, weights: Mapping[str, Array], *others: Any) -> Any:
+def record_variables(function: Function, *inputs: Any) -> Any:
     """Call a function. Return what it printed and, for each variable, the arrays that it held."""
     held: dict[tuple[float, str], list[Array]] = defaultdict(list)  # by call depth and place
     latest: dict[tuple[str, str], tuple[Any, ...]] = {}  # each variable's shape and bytes
     stack: list[tuple[str, int]] = []  # each running function, and the line that it has reached
+    given: set[int] = set()  # the ids of the arrays among the inputs, which are not recorded
     runs: Counter[tuple[str, int]] = Counter()  # of each line
     last_run: dict[str, tuple[tuple[str, int], int]] = {}  # the line and run of each place's last
 
     def record(name: str, value: Any) -> None:
         is_numbers = isinstance(value, np.ndarray | list | float | np.floating)
-        if not is_numbers or any(value is weight for weight in given.values()):
+        if not is_numbers or id(value) in given:
             return
         array, (inside, line) = as_array(value), stack[-1]
         if array is not None and latest.get((inside, name)) != (array.shape, array.tobytes()):
@@ -104,13 +105,20 @@ def record_variables(function: Function, weights: Mapping[str, Array], *others: 
                         record(UNNAMED, each)
             return array[()] if scalar else array.view(Traced)
 
-    given = {name: array.view(Traced) for name, array in weights.items()}
+    def traced(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: traced(item) for key, item in value.items()}
+        if isinstance(value, np.ndarray):
+            given.add(id(value := value.view(Traced)))
+        return value
+
+    arguments = list(map(traced, inputs))
     previous = sys.gettrace()
     # Any error has been reported already, and the values before it still help.
     with redirect_stdout(printed := io.StringIO()), suppress(Exception):
         sys.settrace(trace)
         try:
-            function(given, *others)
+            function(*arguments)
         finally:
             sys.settrace(previous)
     variables = []

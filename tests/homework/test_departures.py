@@ -72,17 +72,17 @@ TRANSFORMER = [
 ENCODER, DECODER = "the encoder's step on source[0]", "the decoder's first step"
 ENCODER_DECODER = [
     ("np.zeros", "np.ones", ENCODER, "b = h @ u"),
-    ("in source:", "in source[1:]:", ENCODER, "a = E["),
-    ('".input.bias", ".hidden.bias"', '".hidden.bias", ".input.bias"', ENCODER, "a = E["),
+    ("in source:", "in source[1:]:", ENCODER, "a = x @ w"),
+    ('".input.bias", ".hidden.bias"', '".hidden.bias", ".input.bias"', ENCODER, "a = x @ w"),
     ("a3 + reset * b3", "a3 + b3", ENCODER, "candidate ="),
     ("keep * h + (1 - keep)", "(1 - keep) * h + keep", ENCODER, "h = keep"),
     ("keep * h + (1", "keep * h - (1", ENCODER, "h = keep"),
     ("h, *encoder)", "0 * h, *encoder)", "the encoder's step on source[1]", "b = h @ u"),
-    ("h, *decoder)", "h, *encoder)", DECODER, "a = E["),
+    ("h, *decoder)", "h, *encoder)", DECODER, "a = x @ w"),
     ("token, reply = bom, []", "token, reply, h = bom, [], 0 * h", DECODER, "b = h @ u"),
-    ("token, reply = bom, []", "reply = []", DECODER, "a = E["),
+    ("token, reply = bom, []", "reply = []", DECODER, "a = x @ w"),
     (' + weights["output_bias"]', "", "the choice of reply[0]", "the logits"),
-    ("E[token], h, *decoder", "E[bom], h, *decoder", "the choice of reply[0]", "a = E["),
+    ("E[token], h, *decoder", "E[bom], h, *decoder", "the choice of reply[0]", "a = x @ w"),
 ]
 # fmt: on
 
@@ -166,6 +166,20 @@ def test_a_step_that_never_ran_is_told_as_an_early_stop(name, old, new, part):
     text = feedback(name, old, new)
     assert f"It first departs in {part}" in text
     assert "Your code stops early" in text and "not found" not in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "value"),
+    [
+        ("h @ u + u_bias", "h @ u", "b = h @ u"),
+        ("a3 + reset * b3", "a3 + b3", "candidate ="),
+        ("reset, keep =", "keep, reset =", "candidate ="),
+        ("keep * h + (1 - keep)", "(1 - keep) * h + keep", "h = keep"),
+    ],
+)
+def test_one_gru_step_is_told_the_value(old, new, value):
+    text = graded("gru_step", edited("encoder_decoder", old, new)).feedback
+    assert first_not_found(text).startswith(value)
 
 
 def test_the_expected_numbers_are_those_that_a_right_solution_prints(tmp_path):

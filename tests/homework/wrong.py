@@ -115,11 +115,6 @@ def neighbour_rope(x, positions, frequencies):
     return (x.view(complex) * np.exp(1j * np.outer(positions, frequencies))).view(float)
 
 
-def swapped_gates(x, h, *weights):
-    order = np.arange(3 * len(h)).reshape(3, -1)[[1, 0, 2]].ravel()
-    return right.gru_step(x, h, *(weight[..., order] for weight in weights))
-
-
 def cache(position=lambda new, past: len(past), checks=True):
     def kv_cache(forward, prefix, old):
         kept = []
@@ -239,9 +234,6 @@ WRONG = [
      lambda x, w, e: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + e) * w),
     ("feed_forward", ["uses another activation"],
      lambda x, gate, up, down: (x @ up.T / (1 + np.exp(-x @ gate.T))) @ down.T),
-    ("gru_step", ["swaps the gates"], swapped_gates),
-    ("gru_step", ["does not carry the state"],
-     lambda x, h, *weights: right.gru_step(x, np.zeros_like(h), *weights)),
 ]
 # For these, the feedback describes the failure itself: (the exercise, its words, the solution).
 DESCRIBED = [

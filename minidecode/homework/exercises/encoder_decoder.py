@@ -5,9 +5,10 @@ import numpy as np
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise
+from minidecode.homework.exercises import gru_step
 from minidecode.homework.inputs import Inputs, normal
 from minidecode.homework.tracing import Value, first_departure, record_variables
-from minidecode.models.rnn import classroom, gru
+from minidecode.models.rnn import classroom
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.step import Array, Tokens
 
@@ -63,29 +64,22 @@ def values(
     def read(part: str, name: str, token: int) -> Iterator[Value]:
         nonlocal h
         kinds = "input.weight", "hidden.weight", "input.bias", "hidden.bias"
-        w, u, w_bias, u_bias = (weights[f"{name}.{kind}"] for kind in kinds)
-        a, b = table[token] @ w + w_bias, h @ u + u_bias
-        yield Value(part, f"a = E[{token}] @ w + w_bias, with the {name}'s weights", a)
-        yield Value(part, f"b = h @ u + u_bias, with the {name}'s weights and the last h", b)
-        (a1, a2, a3), (b1, b2, b3) = gru.thirds(a), gru.thirds(b)
-        reset, keep = gru.sigmoid(a1 + b1), gru.sigmoid(a2 + b2)
-        yield Value(part, "reset = sigmoid(a1 + b1)", reset)
-        yield Value(part, "keep = sigmoid(a2 + b2)", keep)
-        candidate = np.tanh(a3 + reset * b3)
-        yield Value(part, "candidate = tanh(a3 + reset * b3)", candidate, uses=[a, b, reset])
-        h = gru.gru_step(table[token], h, w, u, w_bias, u_bias)
-        formula = f"h = keep * h + (1 - keep) * candidate, in the {name}"
-        yield Value(part, formula, h, cumulative=True, kept=True)
+        arrays = [weights[f"{name}.{kind}"] for kind in kinds]
+        for value in gru_step.values(part, table[token], h, arrays, f", in the {name}"):
+            yield value
+        h = value.array
 
     for number, token in enumerate(source):
-        yield from read(f"the encoder's step on source[{number}]", "encoder", token)
-    yield from read("the decoder's first step, on bom", "decoder", bom)
+        yield from read(
+            f"the encoder's step on source[{number}], where x = E[{token}]", "encoder", token
+        )
+    yield from read("the decoder's first step, where x = E[bom]", "decoder", bom)
     for number in range(max_new_tokens):
         product = h @ table.T
         logits = product + weights["output_bias"]
         token = int(logits.argmax())
         ends = token == eom or number + 1 == max_new_tokens
-        then = "the end of the reply" if ends else "the decoder's step on it"
+        then = "the end of the reply" if ends else f"the decoder's step with x = E[{token}]"
         part = f"the choice of reply[{number}] = {token} and {then}"
         yield Value(part, "h @ E.T", product)
         yield Value(part, LOGITS, logits, cumulative=True)

@@ -1,8 +1,11 @@
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 from numpy.random import Generator
 
-from minidecode.homework.exercise import Exercise, Mistake
-from minidecode.homework.inputs import Function, Inputs, normal
+from minidecode.homework.exercise import Exercise
+from minidecode.homework.inputs import Inputs, normal
+from minidecode.homework.tracing import Value, first_departure, record_variables
 from minidecode.models.rnn import gru
 from minidecode.step import Array
 
@@ -37,42 +40,26 @@ def numerical_range(rng: Generator) -> Inputs:
         yield tuple(np.array(each, np.float32) for each in (x, h, w, u, [0] * 3, [0] * 3))
 
 
-def changing_thirds(change: Function) -> Function:
-    """A wrong cell, made by changing the thirds of each weight and bias."""
-    return lambda x, h, *weights: gru_step(
-        x, h, *(np.concatenate(change(*gru.thirds(each)), axis=-1) for each in weights)
-    )
-
-
-def resetting_first(x: Array, h: Array, w: Array, u: Array, w_bias: Array, u_bias: Array) -> Array:
-    """b3 is moved over to a3, where the gate does not reach it, and made from reset * h."""
-    reset = gru.sigmoid(gru.thirds(x @ w + w_bias + h @ u + u_bias)[0])
-    last = np.repeat([0, 0, 1], len(h))
-    moved = ((reset * h) @ u + u_bias) * last
-    return gru_step(x, h, w, u * (1 - last), w_bias + moved, u_bias * (1 - last))
+def values(part: str, x: Array, h: Array, weights: Sequence[Array], of: str) -> Iterator[Value]:
+    """Each intermediate value of one step, named as in the task. `of` says which GRU it is."""
+    w, u, w_bias, u_bias = weights
+    a, b = x @ w + w_bias, h @ u + u_bias
+    yield Value(part, f"a = x @ w + w_bias{of}", a)
+    yield Value(part, f"b = h @ u + u_bias{of}", b)
+    (a1, a2, a3), (b1, b2, b3) = gru.thirds(a), gru.thirds(b)
+    yield Value(part, "reset = sigmoid(a1 + b1)", reset := gru.sigmoid(a1 + b1))
+    yield Value(part, "keep = sigmoid(a2 + b2)", gru.sigmoid(a2 + b2))
+    candidate = np.tanh(a3 + reset * b3)
+    yield Value(part, "candidate = tanh(a3 + reset * b3)", candidate, uses=[a, b, reset])
+    h = gru_step(x, h, w, u, w_bias, u_bias)
+    yield Value(part, f"h = keep * h + (1 - keep) * candidate{of}", h, cumulative=True, kept=True)
 
 
 EXERCISE = Exercise(
     gru_step,
     aspects=[ordinary_inputs, numerical_range],
-    mistakes=[
-        Mistake(
-            "swaps the gates",
-            "Check which third feeds each gate, and which of the two states `keep` multiplies.",
-            changing_thirds(lambda reset, keep, candidate: (keep, reset, candidate)),
-            changing_thirds(lambda reset, keep, candidate: (reset, -keep, candidate)),
-        ),
-        Mistake(
-            "does not carry the state",
-            "h has two ways into the next state: through u, and directly.",
-            lambda x, h, *weights: gru_step(x, 0 * h, *weights),
-            lambda x, h, w, u, *biases: gru_step(x, h, w, 0 * u, *biases),
-            lambda x, h, w, u, w_bias, u_bias: gru_step(x, 0 * h, w, u, w_bias, h @ u + u_bias),
-        ),
-        Mistake(
-            "applies the reset gate in the wrong place",
-            "Papers differ here. In this form, it scales all of b3, bias included.",
-            resetting_first,
-        ),
-    ],
+    probe=record_variables,
+    diagnose=lambda seen, _, x, h, *weights: first_departure(
+        values("this step", x, h, weights, ""), seen.answer
+    ),
 )
