@@ -1,14 +1,11 @@
-from collections.abc import Sequence
-
-import numpy as np
 from numpy.random import Generator
 
 from minidecode.decoders import sampling
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise, Mistake
+from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise
 from minidecode.homework.exercises import common
 from minidecode.homework.inputs import REAL_OFFSETS, REAL_SIZE, Draws, Inputs, Toy, some_toy
-from minidecode.step import Array, Step, Tokens
+from minidecode.step import Step, Tokens
 
 
 def sample(step: Step, prompt: Tokens, max_new_tokens: int, eos: int, rng: Generator) -> Tokens:
@@ -30,15 +27,12 @@ def sample(step: Step, prompt: Tokens, max_new_tokens: int, eos: int, rng: Gener
     >>> sorted({tuple(map(int, sample(step, (1,), 2, 0, rng))) for _ in range(100)})
     [(0,), (1, 0), (1, 1)]
     """
-    return drawn_by(choosing(rng), step, prompt, Stopping(max_new_tokens, [eos]))
+    stopping = Stopping(max_new_tokens, [eos])
+    return answer(sampling.sample(step, prompt, stopping, choosing(rng)))[0].tokens
 
 
 def choosing(rng: Generator) -> sampling.Choose:
     return lambda probs, _: [int(rng.choice(len(row), p=row)) for row in probs]
-
-
-def drawn_by(choose: sampling.Choose, step: Step, prompt: Tokens, stopping: Stopping) -> Tokens:
-    return answer(sampling.sample(step, prompt, stopping, choose))[0].tokens
 
 
 def ordinary_inputs(rng: Generator) -> Inputs:
@@ -58,25 +52,8 @@ def numerical_range(rng: Generator) -> Inputs:
     yield Toy(REAL_SIZE, forbidden=0.9999, offset=REAL_OFFSETS[0]), (1,), 1, 0, Draws(1)
 
 
-def with_one_uniform(step: Step, prompt: Tokens, most: int, eos: int, rng: Generator) -> Tokens:
-    u = (rng.choice(500, p=np.full(500, 1 / 500)) + 0.5) / 500
-
-    def choose(probs: Array, sequences: Sequence[int]) -> list[int]:
-        return [int(sampling.inverse_cdf(probs[0], u))]
-
-    return drawn_by(choose, step, prompt, Stopping(most, [eos]))
-
-
 EXERCISE = Exercise(
     sample,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
-    mistakes=[
-        *common.loop_mistakes(sample),
-        Mistake(
-            "reuses one uniform number at every step",
-            "Your first token is right, but it gives away the later ones.",
-            with_one_uniform,
-        ),
-        EXP_OVERFLOWS,
-    ],
+    mistakes=[*common.loop_mistakes(sample), EXP_OVERFLOWS],
 )

@@ -48,11 +48,6 @@ EXERCISE = Exercise(
     mistakes=[
         *common.filter_mistakes(temperature),
         Mistake(
-            "applies the temperature twice",
-            "Your result is the right one for t squared.",
-            lambda logits, t: temperature(logits, t * t),
-        ),
-        Mistake(
             "multiplies by the temperature",
             "A small t should widen the gaps between logits.",
             lambda logits, t: logits * t,
