@@ -107,12 +107,12 @@ class Exercise:
     starter: str = "raise NotImplementedError"
     # call(function, *inputs) is the answer, if one plain call is not enough to get it.
     call: Function = operator.call
-    # describe(observation, *inputs) words a failure, if the arguments would not make it clear.
+    # describe(*inputs) words a case, if its arguments would not make it clear.
     describe: Function | None = None
     # diagnose(observation, expected answer, *inputs) says where a failure first departs.
     diagnose: Function | None = None
-    # If set, a failed case is run again with this as `call`, for the observation that is diagnosed.
-    probe: Function | None = None
+    # values(*inputs) yields the right intermediate values, to look for in a failed solution.
+    values: Function | None = None
 
     @property
     def name(self) -> str:

@@ -17,7 +17,7 @@ MAX_SHOWN = 30  # numbers of one array
 def what_went_wrong(exercise: Exercise, case: Case, seen: Observation) -> str:
     right = case.result(exercise.solution)
     if exercise.describe:
-        lines = [exercise.describe(seen, *case.inputs)]
+        lines = [exercise.describe(*case.inputs)]
     else:
         named = zip(exercise.parameters, case.inputs)
         lines = [

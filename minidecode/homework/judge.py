@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,10 +14,11 @@ from minidecode.homework.exercise import UNCHANGED, Case, Exercise, Mistake, Sym
 from minidecode.homework.feedback import miscounts, what_went_wrong
 from minidecode.homework.inputs import Draws, Function
 from minidecode.homework.observe import NOT_STARTED, Failure, Observation, Runner, Trial
+from minidecode.homework.tracing import first_departure, record_variables
 from minidecode.testing import total_variation
 
 TIME_LIMIT = 20.0  # seconds for each exercise
-PROBE_SECONDS = 5.0
+TRACE_SECONDS = 5.0
 Observations = dict[Case, Observation]
 # The errors from reading an answer of the wrong type or shape.
 WRONG_KIND = LookupError, TypeError, ValueError, OverflowError
@@ -107,17 +109,15 @@ def _problem(
 
 
 def _diagnosis(exercise: Exercise, run: Runner, case: Case, seen: Observation) -> str:
-    if not exercise.diagnose:
-        return ""
-    if exercise.probe:
-        outcome = run(Trial(exercise.name, exercise.probe, [case.inputs], PROBE_SECONDS))
-        if isinstance(outcome, Failure):
-            return ""
-        [seen] = outcome
-    try:
-        return exercise.diagnose(seen, case.result(exercise.solution).answer, *case.inputs)
-    except WRONG_KIND:
-        return ""
+    """Where a failure first departs from the solution, if the exercise can tell."""
+    with suppress(*WRONG_KIND):
+        if exercise.diagnose:
+            return exercise.diagnose(seen, case.result(exercise.solution).answer, *case.inputs)
+        if exercise.values:
+            outcome = run(Trial(exercise.name, record_variables, [case.inputs], TRACE_SECONDS))
+            if not isinstance(outcome, Failure):
+                return first_departure(exercise.values(*case.inputs), outcome[0].answer)
+    return ""
 
 
 def _hints(mistakes: Sequence[Mistake | Symptom]) -> str:

@@ -193,7 +193,7 @@ RIGHT_PREFIXES = "`step` got the right prefixes"
 # fmt: off
 SEARCHES = [
     ("prompt + tokens for", "tokens for", "at the start", "Your code gave it [()]"),
-    ("enumerate(pool)", "enumerate(pool[:width])", "after step 1", "3. [0]: 0.000 + (-0.529 - 1.055)"),
+    ("enumerate(pool)", "enumerate(pool[:width])", "after step 1", "[0]: 0.000 + (-0.529 - 1"),
     ("len(live) < width", "len(live) <= width", "after step 1", "as `width` better ones are live"),
     ("tokens[-1] == eos or ", "", "after step 1", "finished"),
     ("len(tokens) == max", "len(tokens) > max", "after step 1", "No beam is live now"),

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import gru_step
 from minidecode.homework.inputs import Inputs, normal
-from minidecode.homework.tracing import Value, first_departure, record_variables
+from minidecode.homework.tracing import Value
 from minidecode.models.rnn import classroom
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.step import Array, Tokens
@@ -65,14 +65,13 @@ def values(
         nonlocal h
         kinds = "input.weight", "hidden.weight", "input.bias", "hidden.bias"
         arrays = [weights[f"{name}.{kind}"] for kind in kinds]
-        for value in gru_step.values(part, table[token], h, arrays, f", in the {name}"):
+        for value in gru_step.values(table[token], h, *arrays, part=part, of=f", in the {name}"):
             yield value
         h = value.array
 
     for number, token in enumerate(source):
-        yield from read(
-            f"the encoder's step on source[{number}], where x = E[{token}]", "encoder", token
-        )
+        part = f"the encoder's step on source[{number}], where x = E[{token}]"
+        yield from read(part, "encoder", token)
     yield from read("the decoder's first step, where x = E[bom]", "decoder", bom)
     for number in range(max_new_tokens):
         product = h @ table.T
@@ -111,9 +110,4 @@ def edge_cases(rng: Generator) -> Inputs:
     yield from models(rng, *[(4, 4)] * 8, eom_in_source=True)
 
 
-EXERCISE = Exercise(
-    encoder_decoder,
-    aspects=[ordinary_inputs, edge_cases],
-    probe=record_variables,
-    diagnose=lambda seen, _, *inputs: first_departure(values(*inputs), seen.answer),
-)
+EXERCISE = Exercise(encoder_decoder, aspects=[ordinary_inputs, edge_cases], values=values)

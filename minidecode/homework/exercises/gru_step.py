@@ -1,11 +1,11 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.random import Generator
 
 from minidecode.homework.exercise import Exercise
 from minidecode.homework.inputs import Inputs, normal
-from minidecode.homework.tracing import Value, first_departure, record_variables
+from minidecode.homework.tracing import Value
 from minidecode.models.rnn import gru
 from minidecode.step import Array
 
@@ -40,7 +40,9 @@ def numerical_range(rng: Generator) -> Inputs:
         yield tuple(np.array(each, np.float32) for each in (x, h, w, u, [0] * 3, [0] * 3))
 
 
-def values(part: str, x: Array, h: Array, weights: Sequence[Array], of: str) -> Iterator[Value]:
+def values(
+    x: Array, h: Array, *weights: Array, part: str = "this step", of: str = ""
+) -> Iterator[Value]:
     """Each intermediate value of one step, named as in the task. `of` says which GRU it is."""
     w, u, w_bias, u_bias = weights
     a, b = x @ w + w_bias, h @ u + u_bias
@@ -55,11 +57,4 @@ def values(part: str, x: Array, h: Array, weights: Sequence[Array], of: str) -> 
     yield Value(part, f"h = keep * h + (1 - keep) * candidate{of}", h, cumulative=True, kept=True)
 
 
-EXERCISE = Exercise(
-    gru_step,
-    aspects=[ordinary_inputs, numerical_range],
-    probe=record_variables,
-    diagnose=lambda seen, _, x, h, *weights: first_departure(
-        values("this step", x, h, weights, ""), seen.answer
-    ),
-)
+EXERCISE = Exercise(gru_step, aspects=[ordinary_inputs, numerical_range], values=values)

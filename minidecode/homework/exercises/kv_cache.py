@@ -111,5 +111,5 @@ EXERCISE = Exercise(
     kv_cache,
     aspects=[ordinary_inputs, edge_cases],
     call=in_turn,
-    describe=lambda seen, prefixes: f"prefixes = {prefixes}, one call each",
+    describe=lambda prefixes: f"prefixes = {prefixes}, one call each",
 )

@@ -101,5 +101,5 @@ EXERCISE = Exercise(
     test_top_p,
     aspects=[ordinary_filters, subtle_filters],
     call=try_filter,
-    describe=lambda seen, chosen: f"top_p = a filter that {FILTERS[chosen[0]][0]}",
+    describe=lambda chosen: f"top_p = a filter that {FILTERS[chosen[0]][0]}",
 )

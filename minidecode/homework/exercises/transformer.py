@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from minidecode.homework.exercise import EXP_OVERFLOWS, Exercise
 from minidecode.homework.inputs import Arguments, Inputs, some_tokens
-from minidecode.homework.tracing import Value, first_departure, record_variables
+from minidecode.homework.tracing import Value
 from minidecode.models import layers
 from minidecode.step import Array, Tokens, softmax
 
@@ -181,6 +181,5 @@ EXERCISE = Exercise(
     transformer,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
     mistakes=[EXP_OVERFLOWS],
-    probe=record_variables,
-    diagnose=lambda seen, _, *inputs: first_departure(values(*inputs), seen.answer),
+    values=values,
 )
