@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from minidecode.escaping import printable
+from minidecode.generation.generate import builtin_filters, penalties
 from minidecode.generation.settings import parse
 from minidecode.homework.assignment import open_work
 from minidecode.homework.exercises import NAMES, built_in
@@ -31,6 +32,7 @@ from minidecode.step import Array, Step, Tokens
 Functions = Mapping[str, Function]
 # For each way of generating: the exercises that it uses, and a function that returns its tokens.
 Ways = dict[str, tuple[list[str], Callable[[], Any]]]
+NEED_HISTORY = "repetition_penalty", "no_repeat_ngram"
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -71,24 +73,14 @@ def generate_each_way(
     rng, width = np.random.default_rng(settings["seed"]), settings["num_beams"]
     length = min(settings["max_new_tokens"], model.context - len(prefix))
     eos = next(iter(model.eos), -1)
-    task = prefix, length, eos
-
-    def filters(seen: Tokens) -> dict[str, tuple[Any, ...]]:
-        """Each filter's arguments, in the order in which `generate` applies them."""
-        return {
-            "repetition_penalty": (seen, settings["repetition_penalty"]),
-            "no_repeat_ngram": (seen, settings["no_repeat_ngram_size"] or len(seen) + 1),
-            "temperature": (settings["temperature"],),
-            "top_k": (min(settings["top_k"] or model.vocab_size, model.vocab_size),),
-            "top_p": (settings["top_p"],),
-            "min_p": (settings["min_p"],),
-        }
+    task, filters = (prefix, length, eos), _filters(settings, model.vocab_size)
 
     def filtered(prefixes: Sequence[Tokens]) -> Array:
         rows = []
         for each, logits in zip(prefixes, step(prefixes)):
-            for name, arguments in filters(model.codec.history(_ids(each))).items():
-                logits = np.asarray(use[name](logits, *arguments))
+            for name, value in filters.items():
+                history = [model.codec.history(_ids(each))] if name in NEED_HISTORY else []
+                logits = np.asarray(use[name](logits, *history, value))
             rows.append(logits)
         return np.array(rows)
 
@@ -111,7 +103,7 @@ def generate_each_way(
     ways: Ways = {
         "greedy": (["greedy", "score"], lambda: use["greedy"](step, *task)),
         **_network_ways(model.network, use, *task),
-        "sampled": (["sample", *filters(())], lambda: use["sample"](filtered, *task, rng)),
+        "sampled": (["sample", *filters], lambda: use["sample"](filtered, *task, rng)),
         "by inverse CDF": (["softmax", "inverse_cdf"], lambda: drawn(inverse_cdf)),
         "by Gumbel-max": (["gumbel_max"], lambda: drawn(lambda row: use["gumbel_max"](row, rng))),
         "classroom beam search": (["classroom_beam"], backtracked),
@@ -132,6 +124,16 @@ def generate_each_way(
             except Exception as error:
                 result = printable(format_error(error))
             yield way, yours, result
+
+
+def _filters(settings: Mapping[str, Any], vocab_size: int) -> dict[str, Any]:
+    """Each filter that is on, as its exercise and its value, in the order that `generate` uses."""
+    given = parse({k: v for k, v in settings.items() if k not in ("num_beams", "length_penalty")})
+    names = [*dict(penalties(given, None, {})), *builtin_filters(given)]
+    if given["temperature"] == 0:
+        names.append("temperature")
+    values = given | {"top_k": min(given["top_k"] or vocab_size, vocab_size)}
+    return {name.removesuffix("_size"): values[name] for name in names}
 
 
 def _given_copies(function: Function) -> Function:

@@ -38,7 +38,7 @@ def test_a_students_transformer_and_filter_get_smollm2_as_it_is(from_hub):
     model, prompt = from_hub(), "The weather today is"
     names = "transformer", "repetition_penalty"
     own = {name: Mock(wraps=getattr(right_arrays, name)) for name in names}
-    settings = RUN_SETTINGS | NO_CHANCE | {"max_new_tokens": 3}
+    settings = RUN_SETTINGS | NO_CHANCE | {"max_new_tokens": 3, "repetition_penalty": 1.1}
     step = model.step()  # the same one, since a product's rounding depends on its batch
     with patch.object(type(model), "step", return_value=step):
         whole, _ = generate_each_way(model, prompt, own, settings)
@@ -85,6 +85,15 @@ def test_run_overwrites_neither_the_model_nor_the_users_files(tmp_path, monkeypa
     cell, whole = generate_each_way(model, prompt, own, RUN_SETTINGS | {"max_new_tokens": 3})
     assert cell[2].startswith(repr(before.text)) and "read-only" in whole[2]
     assert model.generate(prompt, 3) == [before] and Path("mine.py").read_text() == "kept"
+
+
+def test_a_temperature_of_0_reaches_the_students_function_and_is_greedy():
+    model, own = tiny_model(30), {"temperature": Mock(wraps=right_arrays.temperature)}
+    settings = RUN_SETTINGS | NO_CHANCE | {"top_k": 50, "temperature": 0}
+    [(_, yours, text)] = generate_each_way(model, "w3 w1 w4", own, settings)
+    [greedy] = model.generate("w3 w1 w4", 6)
+    assert yours == ["temperature"] and text.startswith(repr(greedy.text))
+    assert own["temperature"].call_args.args[1] == 0
 
 
 @pytest.mark.parametrize("min_p", [0.0, 0.3])
