@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{name} is too long: the limit is {MAX_FILE_BYTES:,} bytes")
+    return decode_text(data, str(name))
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """A file's bytes as text, with plain line ends and none at the end. `name` is for errors."""
     try:
         text = data.decode(json.detect_encoding(data))  # UTF-8, or UTF-16 as PowerShell's > writes
     except UnicodeDecodeError as error:

@@ -12,6 +12,7 @@ from minidecode.homework.archives import ZIP_ERRORS, Entry, file_entry, list_fol
 from minidecode.homework.exercise import Exercise
 from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.parsing import cell_magic, definitions
+from minidecode.reading import decode_text
 
 MAX_FILES = 10_000
 MAX_BYTES = 2**28  # of code and of zips, once unpacked
@@ -87,11 +88,7 @@ def _written_by_notebooks(files: Files) -> Files:
 
 
 def _code_file(content: bytes, suffix: str) -> File:
-    try:
-        # UTF-8, or UTF-16 as PowerShell's > writes it
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text, so save it as UTF-8") from None
+    text = decode_text(content, "it")
     return _parsed((text,) if suffix == ".py" else _code_cells(text))
 
 
