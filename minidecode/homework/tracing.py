@@ -25,9 +25,11 @@ from minidecode.step import Array
 
 TOLERANCE = 2e-5  # tighter than for an answer, because a small error grows in later steps
 MAX_ARRAYS = 200  # of one variable, which a loop may change thousands of times
+MIN_NUMBERS = 3  # in a part of a value, for a match not to be chance
 MAX_PRINTED = 2000  # characters
 UNNAMED = "part of an expression"
 NOT_FOUND = "not found"
+WRONG_ORDER = f"{NOT_FOUND}: its numbers are in the wrong order"
 IMPLIED = "not stored, but a later value that is computed from it is right"
 UNCHECKED = "cannot be checked, as your code never stores it in this layout. It may be the mistake"
 LEGEND = """\
@@ -184,20 +186,35 @@ def _early_stop(
 
 def _find(value: Value, variables: list[Variable]) -> tuple[bool, str]:
     """Whether some variable holds a value, and which. It may do so in pieces, one at a time."""
-    right, wanted = value.array, value.array != 0
+    right = value.array
     holders = [each for each in variables if _holds(each.arrays, right)]
-    alike = [(each.place, a) for each in holders for a in each.arrays if a.shape == right.shape]
+    if not holders and value.rearranged:
+        return False, NOT_FOUND
+    if not holders:
+        return False, NOT_FOUND + (_right_slices(right, variables) or _multiple(right, variables))
+    # Where the shape is the same, the order of all the numbers can be checked.
+    alike = [(at, a) for at, arrays, _ in holders for a in arrays if a.shape == right.shape]
     for place, array in alike:
-        if np.allclose(array[wanted], right[wanted], TOLERANCE, TOLERANCE):
+        if _matches(array, right).all():
             return True, place
     for place, array in alike:
         if _holds([array], right):
-            return False, f"{NOT_FOUND}: its numbers are in the wrong order in {place}"
-    if not holders:
-        return False, NOT_FOUND + (_right_slices(right, variables) or _multiple(right, variables))
-    if value.rearranged:
-        return False, UNCHECKED
-    return True, f"{holders[0].place}, in another layout, so the order is not checked"
+            return False, f"{WRONG_ORDER} in {place}"
+    # Where only the rows have the same length, the order within each row can.
+    rows, misordered = right.reshape(-1, right.shape[-1]), ""
+    has_repeats = len(np.unique(rows, axis=0)) < len(rows)
+    for place, arrays, _ in holders:
+        theirs = [a.reshape(-1, a.shape[-1]) for a in arrays if a.shape[-1:] == rows.shape[1:]]
+        if theirs and _holds(theirs, right):
+            if not all(_matches(np.vstack(theirs), row).all(axis=1).any() for row in rows):
+                misordered = misordered or f"{WRONG_ORDER} in {place}"
+            elif value.rearranged and has_repeats:
+                return False, UNCHECKED
+            else:
+                return True, f"{place}, in another layout"
+    if misordered or value.rearranged:
+        return False, misordered or UNCHECKED
+    return True, f"{holders[0].place}, in another layout"
 
 
 def _right_slices(right: Array, variables: list[Variable]) -> str:
@@ -206,7 +223,8 @@ def _right_slices(right: Array, variables: list[Variable]) -> str:
         indices = [
             str(index)
             for index, piece in enumerate(np.moveaxis(right, axis, 0))
-            if any(_holds(each.arrays, piece) for each in variables)
+            if len(np.unique(piece)) >= MIN_NUMBERS
+            and any(_holds(each.arrays, piece) for each in variables)
         ]
         if indices:
             return f" as a whole, but right for {name} {' and '.join(indices)}"
@@ -216,7 +234,7 @@ def _right_slices(right: Array, variables: list[Variable]) -> str:
 def _multiple(right: Array, variables: list[Variable]) -> str:
     """A variable whose last row is a constant times the right one, if there is any."""
     row = right.reshape(-1, right.shape[-1])[-1]
-    if len(row) < 3 or not row.all():  # too few numbers to rule out chance
+    if len(row) < MIN_NUMBERS or not row.all():
         return ""
     for place, arrays, _ in variables:
         for array in arrays:
@@ -226,6 +244,11 @@ def _multiple(right: Array, variables: list[Variable]) -> str:
                 if factor not in (0, 1, np.inf, -np.inf) and np.allclose(ratios, factor, 1e-3, 0):
                     return f": the last row of {place} is {factor:g} times the right one"
     return ""
+
+
+def _matches(array: Array, right: Array) -> Array:
+    """Where an array has the right number. A zero, as from a mask, matches anything."""
+    return np.isclose(array, right, TOLERANCE, TOLERANCE) | (right == 0)
 
 
 def _holds(arrays: list[Array], right: Array) -> bool:

@@ -134,6 +134,7 @@ NEARLY_RIGHT = [
      r"the heads side by side .* in the wrong order in part of an expression at line 40"),
     ("attend(q, k, v).t", "np.vstack([attend(q[[j]], k[[j % G]], v[[j % G]]) for j in range(H)]).t",
      r"q @ k.T .* right for head 0 and 3"),
+    ("-np.inf), 1)", "-np.inf), 2)", r"the attention weights.* right for position 2$"),
     ("np.sqrt(q.shape[-1])", "np.sqrt(24)", r"q @ k.T .* `scores` .* is 0.5 times the right one"),
     ("rope(k, np.arange(n)", "rope(k, -np.arange(n)", r"k after rope .* right for position 0$"),
 ]
@@ -143,6 +144,16 @@ NEARLY_RIGHT = [
 @pytest.mark.parametrize(("old", "new", "expected"), NEARLY_RIGHT)
 def test_a_value_that_is_nearly_right_says_how(old, new, expected):
     assert re.match(expected, first_not_found(feedback("transformer", old, new)))
+
+
+@pytest.mark.parametrize(("mixed", "blamed"), [(True, "q, from q_proj"), (False, "k after rope")])
+def test_the_order_within_each_head_is_checked_in_any_layout(mixed, blamed):
+    cut = "n, d, H).swapaxes(1, 2)" if mixed else "n, H, d)"
+    source = edited("transformer", "n, H, d).transpose(1, 0, 2)", cut)
+    each_head = "q = np.array([rope(q[:, j], np.arange(n), freqs) for j in range(H)])"
+    source = source.replace("q = rope(q, np.arange(n), freqs)", each_head)
+    source = source.replace("k = rope(k, np.arange(n), freqs)", "pass")
+    assert first_not_found(graded("transformer", source).feedback).startswith(blamed)
 
 
 def test_a_value_that_is_never_stored_is_not_blamed_if_one_computed_from_it_is_right():
