@@ -1,3 +1,4 @@
+import numpy as np  # noqa: F401 (the example in the task uses it)
 from numpy.random import Generator
 
 from minidecode.decoders import sampling
