@@ -65,7 +65,7 @@ def record_variables(function: Function, *inputs: Any) -> Any:
     stack: list[tuple[str, int]] = []  # each running function, and the line that it has reached
     given: set[int] = set()  # the ids of the arrays among the inputs, which are not recorded
     runs: Counter[tuple[str, int]] = Counter()  # of each line
-    last_run: dict[str, tuple[tuple[str, int], int]] = {}  # the line and run of each place's last
+    last_run: dict[str, tuple[tuple[str, int], int]] = {}  # of each place: its line, and which run
 
     def record(name: str, value: Any) -> None:
         is_numbers = isinstance(value, np.ndarray | list | float | np.floating)
@@ -111,7 +111,8 @@ def record_variables(function: Function, *inputs: Any) -> Any:
         if isinstance(value, dict):
             return {key: traced(item) for key, item in value.items()}
         if isinstance(value, np.ndarray):
-            given.add(id(value := value.view(Traced)))
+            value = value.view(Traced)
+            given.add(id(value))
         return value
 
     arguments = list(map(traced, inputs))

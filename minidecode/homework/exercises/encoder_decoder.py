@@ -61,13 +61,13 @@ def values(
     table = weights["embedding"]
     h = np.zeros_like(table[0])
 
-    def read(part: str, name: str, token: int) -> Iterator[Value]:
+    def read(part: str, name: str, token: int) -> list[Value]:
         nonlocal h
         kinds = "input.weight", "hidden.weight", "input.bias", "hidden.bias"
         arrays = [weights[f"{name}.{kind}"] for kind in kinds]
-        for value in gru_step.values(table[token], h, *arrays, part=part, of=f", in the {name}"):
-            yield value
-        h = value.array
+        step = list(gru_step.values(table[token], h, *arrays, part=part, of=f", in the {name}"))
+        h = step[-1].array
+        return step
 
     for number, token in enumerate(source):
         part = f"the encoder's step on source[{number}], where x = E[{token}]"
