@@ -10,7 +10,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -54,17 +53,17 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Symptom:
-    """A known mistake that one failure proves: shows(observation, expected answer, *inputs)."""
+    """A known mistake that a warning from NumPy proves, if it comes with a wrong answer."""
 
     name: str
     hint: str
-    shows: Callable[..., Any]
+    warning: str  # a regular expression
 
 
 EXP_OVERFLOWS = Symptom(
     "lets exp overflow",
     "Adding one number to a whole row leaves its softmax as it was. Which number makes exp safe?",
-    lambda seen, *_: "overflow encountered in exp" in seen.warnings,
+    "overflow encountered in exp",
 )
 
 
@@ -108,12 +107,12 @@ class Exercise:
     starter: str = "raise NotImplementedError"
     # call(function, *inputs) is the answer, if one plain call is not enough to get it.
     call: Function = operator.call
-    # describe(observation, *inputs) words a failure, if the arguments would not make it clear.
+    # describe(*inputs) words a case, if its arguments would not make it clear.
     describe: Function | None = None
     # diagnose(observation, expected answer, *inputs) says where a failure first departs.
     diagnose: Function | None = None
-    # If set, a failed case is run again with this as `call`, for the observation that is diagnosed.
-    probe: Function | None = None
+    # values(*inputs) yields the right intermediate values, to look for in a failed solution.
+    values: Function | None = None
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from homework import right_arrays, right_blind, right_loops
-from homework.wrong import WRONG
+from homework.wrong import DESCRIBED, WRONG
 
 import minidecode
 from minidecode.homework import Draws, Mistake, check
@@ -41,7 +41,7 @@ def test_a_right_solution_passes_on_public_and_hidden_inputs(style, name):
 def test_a_solution_from_the_stub_alone_passes_unless_it_takes_exp_of_raw_logits(name):
     verdict = check(getattr(right_blind, name))
     if name in NAIVE:
-        assert 0.7 <= verdict.credit < 1 and verdict.mistakes == ("lets exp overflow",)
+        assert 0.7 <= verdict.credit < 1 and "lets exp overflow" in verdict.mistakes
         assert verdict.feedback.count(" is lost on ") == 1 and "numerical range" in verdict.feedback
     else:
         assert verdict.passed, verdict
@@ -54,6 +54,11 @@ def test_a_wrong_solution_in_other_words_is_named(name, mistakes, solution):
     verdict = check(solution, name)
     assert not verdict.passed
     assert list(verdict.mistakes) == mistakes, verdict
+
+
+@pytest.mark.parametrize(("name", "words", "solution"), DESCRIBED)
+def test_a_failure_that_shows_its_cause_is_described(name, words, solution):
+    assert words in check(solution, name).feedback
 
 
 def wrong_versions(name):

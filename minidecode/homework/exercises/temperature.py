@@ -48,11 +48,6 @@ EXERCISE = Exercise(
     mistakes=[
         *common.filter_mistakes(temperature),
         Mistake(
-            "applies the temperature twice",
-            "Your result is the right one for t squared.",
-            lambda logits, t: temperature(logits, t * t),
-        ),
-        Mistake(
             "multiplies by the temperature",
             "A small t should widen the gaps between logits.",
             lambda logits, t: logits * t,
@@ -63,14 +58,9 @@ EXERCISE = Exercise(
             lambda logits, t: softmax(logits) / t,
         ),
         Symptom(
-            "has no case for t = 0",
-            "The formula says nothing about t = 0, but the task does.",
-            lambda seen, _, logits, t: t == 0 and "by zero" in seen.warnings + seen.error,
-        ),
-        Symptom(
             "overflows near 0",
             "Which logit stays finite however small t is? Can you make the best logit that one?",
-            lambda seen, _, logits, t: 0 < t < 1e-30 and "overflow" in seen.warnings,
+            "overflow encountered in (scalar )?(divide|multiply)",
         ),
         EXP_OVERFLOWS,
     ],
