@@ -72,14 +72,14 @@ class TreeCache:
         self.network.check(prefix)
         # An earlier prefix of this call may have added some of it.
         path += follow(tree, path[-1] if path else ROOT, prefix[len(path) :])
-        branches = []
-        for start in range(len(path), len(prefix), BRANCH_TOKENS):
-            tokens = prefix[start : start + BRANCH_TOKENS]
-            for token, slot in zip(tokens, self.storage.allocate(len(tokens), tree)):
-                tree[path[-1] if path else ROOT, token] = slot
-                path.append(slot)
-            branches.append(Branch(tokens, path.copy()))
-        return branches
+        known = len(path)
+        for token, slot in zip(prefix[known:], self.storage.allocate(len(prefix) - known, tree)):
+            tree[path[-1] if path else ROOT, token] = slot
+            path.append(slot)
+        return [
+            Branch(prefix[start : start + BRANCH_TOKENS], path[: start + BRANCH_TOKENS])
+            for start in range(known, len(prefix), BRANCH_TOKENS)
+        ]
 
     def run(self, branches: Sequence[Branch]) -> None:
         """Call `forward`: once, or if there are many tokens, once in each of several threads."""
