@@ -1,13 +1,20 @@
 """What `choices` adds to a replay. decoders/choices.py compares the answers before decoding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from minidecode.show.frames import Frame, probability
+from minidecode.decoders.choices import answer_logprobs
+from minidecode.decoders.hypothesis import unchanged
+from minidecode.decoders.own import RandomStreams
+from minidecode.generation import generate
+from minidecode.generation.jobs import Job
+from minidecode.generation.run import Run
+from minidecode.generation.texts import OutputText
+from minidecode.show.frames import Frame, effect, probability
 from minidecode.show.labels import isolated, readable
 from minidecode.show.results import MAX_RIVALS
-from minidecode.step import Tokens, softmax
+from minidecode.step import Array, Tokens, softmax
 
 WHOLE = "whole answer"  # the name of a column
 
@@ -20,27 +27,44 @@ def rule(samples: bool) -> str:
     return f"{comparison} {'Each is drawn by its share.' if samples else 'The highest wins.'}"
 
 
-def choices_frame(
-    scores: Mapping[Tokens, tuple[float, float]],
-    text_of: Callable[[Tokens], str],
-    offered: int,
-    samples: bool,
-) -> Frame:
-    """`scores` are the log's. Fewer than were `offered` may have been scored to their end."""
+def text_of(run: Run, choice: Tokens) -> str:
+    """The text of a choice, without the EOS that closes it."""
+    return OutputText(run.codec, run.starts[0], stops=()).whole(choice[:-1])
+
+
+def choices_frame(run: Run, job: Job) -> Frame:
+    """The choices in the run's log, best first. Some may not have been scored to their end."""
+    settings, scores = run.settings, run.log.choices
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    shares = softmax(np.array([scores[tokens][1] for tokens in ranked]))
-    rows: list[list[str]] = []
-    for tokens, share in list(zip(ranked, shares))[:MAX_RIVALS]:
-        cells = [isolated(readable(text_of(tokens))), f"{scores[tokens][0]:.2f}"]
-        if samples:
-            cells += [probability(share), "✕ removed" if scores[tokens][1] == -np.inf else ""]
-        else:
-            cells += ["" if rows else "✓ best"]
-        rows.append(cells)
-    notes = [rule(samples)]
+    whole, filtered = np.array([scores[choice] for choice in ranked]).T
+    texts = [isolated(readable(text_of(run, choice))) for choice in ranked]
+    table, notes = {"output": texts}, [rule(settings.samples)]
+
+    penalties = generate.penalties(settings, run.codec, run.second_models, RandomStreams([0]))
+    if names := " and ".join(name for name, _ in penalties):
+        logprobs = _model_logprobs(run, job, ranked)
+        table["logprob"] = [f"{logprob:z.2f}" for logprob in logprobs]
+        table[f"+ {names}"] = [f"{added:z.2f}" for added in whole - logprobs]
+        notes.append(effect(names, logprobs, whole, texts.__getitem__, "choice"))
+    table[WHOLE] = [f"{score:z.2f}" for score in whole]
+    if names := " and ".join(generate.builtin_filters(settings)):
+        notes.append(effect(names, whole, filtered, texts.__getitem__, "choice"))
+    if settings.samples:
+        table["p final"] = [probability(share) for share in softmax(filtered)]
+        table[""] = ["✕ removed" if score == -np.inf else "" for score in filtered]
+    else:
+        table[""] = ["✓ best"] + [""] * (len(ranked) - 1)
+
     if len(ranked) > MAX_RIVALS:
         notes.append(f"These are the best {MAX_RIVALS} of {len(ranked):,}.")
-    if offered > len(ranked):
-        notes.append(f"{offered - len(ranked):,} more fell below the best before their end.")
-    columns = ["output", WHOLE, "p final", ""] if samples else ["output", WHOLE, ""]
-    return Frame("The choices", columns, rows, notes)
+    if unscored := len(set(job.answers)) - len(ranked):
+        notes.append(f"{unscored:,} more fell below the best before their end.")
+    rows = [list(row) for row in zip(*table.values())]
+    return Frame("The choices", list(table), rows[:MAX_RIVALS], notes)
+
+
+def _model_logprobs(run: Run, job: Job, choices: Sequence[Tokens]) -> Array:
+    """The log has the scores with penalties, so score the choices again without them."""
+    scored = answer_logprobs(run.step, job.prompt, job.answers, run.codec.eos, unchanged)
+    without_eos = {choice[:-1]: logprob for choice, logprob in scored.items()}
+    return np.array([without_eos[choice[:-1]] for choice in choices])

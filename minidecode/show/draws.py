@@ -14,7 +14,7 @@ from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.decoders.sampling import inverse_cdf, random_streams
 from minidecode.generation.jobs import Job
 from minidecode.generation.run import Run
-from minidecode.show.frames import Frame, Landing, Word, largest, on_host, probability
+from minidecode.show.frames import Frame, Landing, Word, effect, largest, on_host, probability
 from minidecode.show.labels import Labels
 from minidecode.show.wording import title
 from minidecode.step import Array, softmax
@@ -77,7 +77,7 @@ class DrawFrames:
             cuts[name] = cut = (old > -np.inf) & (new == -np.inf)
             shown.update(largest(before * cut, 1))
             if not np.array_equal(old, new):
-                notes.append(_effect(name, old, new, cut))
+                notes.append(effect(name, old, new, label, "token"))
             elif sample.tokens == 1:
                 notes.append(f"{name} changed nothing")
         for name, cut in cuts.items():
@@ -131,12 +131,3 @@ class DrawFrames:
             verdict = "Every guess was accepted: this token is free" if drafted else "No guess"
         parents = () if row else record.parents  # one pass of the model checked all the guesses
         return replace(frame, word=word, notes=[verdict, *frame.notes], parents=parents)
-
-
-def _effect(name: str, old: Array, new: Array, cut: Array) -> str:
-    """What one adjustment or filter did to the distribution that it was given."""
-    if cut.any():
-        mass, left = softmax(old)[cut].sum(), (new > -np.inf).sum()
-        return f"{name} removed {cut.sum():,} tokens ({mass:.1%} of the mass) and left {left:,}"
-    tops = (probability(softmax(scores).max()) for scores in (old, new))
-    return f"{name} removed nothing; the top probability went from {' to '.join(tops)}"

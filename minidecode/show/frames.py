@@ -1,6 +1,6 @@
 """A frame is one step, cut down to a small table. The page and the terminal show the same ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ import numpy as np
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.show.labels import width
-from minidecode.step import Array
+from minidecode.step import Array, softmax
+
+MOVES = 3  # how many of the tokens that an adjustment or a filter moved are named in a note
 
 
 class Word(NamedTuple):
@@ -48,6 +50,24 @@ class Frame:
         padded = ([cell + " " * (w - width(cell)) for cell, w in zip(row, widths)] for row in table)
         lines = ["  ".join(row).rstrip() for row in padded] + list(self.notes)
         return "\n  ".join([self.heading, *lines]) + "\n"
+
+
+def effect(name: str, old: Array, new: Array, label: Callable[[int], str], noun: str) -> str:
+    """A note on what one adjustment or filter did to a row of scores, one for each `noun`."""
+    before, after = softmax(old), softmax(new)
+    removed, left = (old > -np.inf) & (new == -np.inf), (new > -np.inf).sum()
+    if count := removed.sum():
+        what = f"{count:,} {noun}s" if count > 1 else f"1 {noun}"
+        note = f"{name} removed {what} ({before[removed].sum():.1%} of the mass) and left {left:,}."
+    else:
+        note = f"{name} removed nothing."
+    moves = [
+        f"{label(i)} from {probability(before[i])} to {probability(after[i])}"
+        for i in largest(abs(after - before), MOVES, above=0.001)
+    ]
+    if not moves:
+        return f"{note} It moved no probability by more than 0.001"
+    return f"{note} It moved most: {', '.join(moves)}"
 
 
 def largest(values: Array, count: int, above: float = 0) -> list[int]:

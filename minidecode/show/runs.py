@@ -11,7 +11,6 @@ from minidecode.generation.keywords import Keywords, lists_settings
 from minidecode.generation.kinds import describe
 from minidecode.generation.run import Ranked, Run
 from minidecode.generation.settings import DECODERS, NEEDS, parse
-from minidecode.generation.texts import OutputText
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
 from minidecode.show import choices, wording
@@ -107,8 +106,7 @@ class RunFrames:
         self.stopped_early = drops_unfinished(record)
         if scores := self.log.choices:
             self.choices = {tokens: whole for tokens, (whole, _) in scores.items()}
-            offered, samples = len(set(self.run.settings["choices"])), self.run.settings.samples
-            frames.append(choices.choices_frame(scores, self._text, offered, samples))
+            frames.append(choices.choices_frame(self.run, job))
         if self.is_search:
             step = f"Sample {job.first + 1}, step" if len(self.run.jobs) > 1 else "Step"
             frames.append(self.search.frame(record, f"{step} {self.steps[job]}"))
@@ -202,11 +200,7 @@ class RunFrames:
     def _losing_choices(self, results: Sequence[Output]) -> list[Output]:
         written = {result.hypothesis.tokens for result in results if result.hypothesis}
         return [
-            Output(self._text(tokens), None, {choices.WHOLE: whole}, "✕ outranked")
+            Output(choices.text_of(self.run, tokens), None, {choices.WHOLE: whole}, "✕ outranked")
             for tokens, whole in sorted(self.choices.items(), key=lambda each: -each[1])
             if tokens not in written and not self.run.settings.samples
         ]
-
-    def _text(self, choice: Tokens) -> str:
-        """The text of a choice, without the EOS that closes it."""
-        return OutputText(self.run.codec, self.run.starts[0], stops=()).whole(choice[:-1])

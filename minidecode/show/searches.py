@@ -6,8 +6,8 @@ own, such as a length penalty, which wording.py puts into words.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,12 +15,43 @@ import numpy as np
 from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.generation.log import Log
-from minidecode.show.frames import Frame, largest, on_host, probability
+from minidecode.show.frames import MOVES, Frame, largest, on_host, probability
 from minidecode.show.labels import Labels
-from minidecode.step import Array, Tokens, log_softmax
+from minidecode.step import Array, Tokens, log_softmax, logsumexp
 
 MAX_ROWS = 32
 NEAR_MISSES = 3
+
+
+class Effect:
+    """What one adjustment did to the candidates of one step."""
+
+    def __init__(self) -> None:
+        self.banned = self.changed = 0
+        # The log of how far a candidate's probability moved, its token, and the change of score.
+        self.moves: list[tuple[float, int, float]] = []
+
+    def add(self, parent: Hypothesis, before: Array, after: Array) -> None:
+        """Count the extensions of one parent, from their log-probabilities."""
+        self.banned += int(((before > -np.inf) & (after == -np.inf)).sum())
+        self.changed += int(((before != after) & (after > -np.inf)).sum())
+        moved = abs(np.exp(np.minimum(after, 0)) - np.exp(np.minimum(before, 0)))
+        for token in largest(moved, MOVES):
+            size = parent.logprob + math.log(moved[token])
+            self.moves.append((size, token, float(after[token] - before[token])))
+
+    def note(self, name: str, labels: Labels) -> str:
+        counts = {"banned": self.banned, "changed the score of": self.changed}
+        done = " and ".join(f"{verb} {count:,}" for verb, count in counts.items() if count)
+        if not done:
+            return f"{name} changed nothing"
+        note = f"{name} {done} of the candidates"
+        moves = []
+        for _, token, change in sorted(self.moves, reverse=True):
+            how = "banned" if change == -np.inf else f"{change:+.2f}"
+            moves.append(f"{labels.inline(token)} ({how})")
+        distinct = list(dict.fromkeys(moves))[:MOVES]  # several parents may give the same one
+        return f"{note}. It moved most: {', '.join(distinct)}" if moves else note
 
 
 class SearchFrames:
@@ -113,25 +144,36 @@ class SearchFrames:
         extensions = defaultdict(set)
         for h in (*record.children, *record.live, *record.finished, *misses):
             extensions[h.parent].add(h)
-        banned, changed = Counter[str](), Counter[str]()
-        as_used: Callable[[Array], Array] = log_softmax if self.samples else np.asarray
+        effects: dict[str, Effect] = defaultdict(Effect)
         for parent, logits in zip(record.parents, record.logits):
-            old, so_far = logits, self.added.get(parent, {})
-            for name, new in self.log.scores.get(parent, {}).items():
-                before, after = as_used(on_host(old)), as_used(on_host(new))
-                banned[name] += int(((before > -np.inf) & (after == -np.inf)).sum())
-                changed[name] += int((old != new).sum())
+            so_far = self.added.get(parent, {})
+            for name, before, after in self._stages(parent, logits):
+                effects[name].add(parent, before, after)
                 for h in extensions[parent]:
                     was, now = float(before[h.token]), float(after[h.token])
                     added = so_far.get(name, 0) + (now - was if was > -np.inf else 0)
                     self.added.setdefault(h, {})[name] = added
-                old = new
         is_first_step = not record.parents[0].parent
         return [
-            _effect(name, banned[name], count)
-            for name, count in changed.items()
-            if count or is_first_step
+            effect.note(name, self.labels)
+            for name, effect in effects.items()
+            if effect.banned or effect.changed or is_first_step
         ]
+
+    def _stages(self, parent: Hypothesis, logits: Array) -> Iterator[tuple[str, Array, Array]]:
+        """Each adjustment's name, and the parent's log-probabilities before and after it."""
+        if parent not in self.log.scores:
+            return
+        logits = on_host(logits)
+        normaliser = logsumexp(logits)
+        before = logits - normaliser
+        for name, scores in self.log.scores[parent].items():
+            after = on_host(scores) - normaliser
+            if self.samples:
+                yield name, log_softmax(before), log_softmax(after)
+            else:
+                yield name, before, after
+            before = after
 
 
 def near_misses(record: Record, taken: Mapping[Tokens, Collection[int]]) -> list[Hypothesis]:
@@ -174,9 +216,3 @@ def differ(a: float, b: float) -> bool:
 
 def exceeds(a: float, b: float) -> bool:
     return a > b and differ(a, b)
-
-
-def _effect(name: str, banned: int, changed: int) -> str:
-    counts = {"banned": banned, "changed the score of": changed - banned}
-    effects = " and ".join(f"{verb} {count:,}" for verb, count in counts.items() if count)
-    return f"{name} {effects} of the candidates" if effects else f"{name} changed nothing"

@@ -305,3 +305,61 @@ def test_right_to_left_tokens_stay_in_their_columns_in_a_terminal():
     _, _, hebrew, latin = str(frame).splitlines()
     assert "\N{FIRST STRONG ISOLATE}שלום\N{POP DIRECTIONAL ISOLATE}" in hebrew
     assert width(hebrew) == len(latin)
+
+
+def fixed(**probs):
+    """Settings under which each step starts from these probabilities, such as w3=0.5."""
+    logits = np.full(MODEL.vocab_size, -np.inf)
+    for word, p in probs.items():
+        logits[int(word[1:])] = np.log(p)
+    return {"step": lambda prefixes: np.tile(logits, (len(prefixes), 1)), "max_new_tokens": 2}
+
+
+def quarter_three(scores, prompt, output):
+    scores[3] -= np.log(4)
+    return scores
+
+
+def quarter_three_ban_five(scores, prompt, output):
+    scores[5] = -np.inf
+    return quarter_three(scores, prompt, output)
+
+
+@pytest.mark.parametrize(
+    ("settings", "notes"),
+    [
+        (
+            {"adjust": [quarter_three], "top_p": 0.8},
+            [
+                "quarter_three removed nothing. It moved most: ␣w3 from 0.600 to 0.273, "
+                "␣w4 from 0.320 to 0.582, ␣w5 from 0.080 to 0.145",
+                "top_p removed 1 token (14.5% of the mass) and left 2. It moved most: "
+                "␣w5 from 0.145 to 0, ␣w4 from 0.582 to 0.681, ␣w3 from 0.273 to 0.319",
+            ],
+        ),
+        (
+            {"adjust": [quarter_three_ban_five]},
+            ["and left 2. It moved most: ␣w4 from 0.320 to 0.681, ␣w3 from 0.600 to 0.319"],
+        ),
+        (
+            {"adjust": [quarter_three_ban_five], "num_beams": 2},
+            ["score of 1 of the candidates. It moved most: ␣w3 (-1.39), ␣w5 (banned)"],
+        ),
+        ({"logit_bias": {5: 0.001}}, ["It moved no probability by more than 0.001"]),
+    ],
+)
+def test_each_stage_names_the_tokens_that_it_moved_most(settings, notes):
+    (first, *_), printed, _ = watch(**fixed(w3=0.6, w4=0.32, w5=0.08), **settings)
+    for note in notes:
+        assert note in first["notes"] and note in printed
+
+
+@pytest.mark.parametrize("more", [{}, {"num_beams": 2}, {"top_k": 1}])
+def test_an_adjustment_is_named_beside_the_choices_that_it_moved(more):
+    settings = fixed(w0=0.5, w3=0.3, w4=0.2) | {"choices": [" w3", " w4"]}
+    (first, *_), printed, _ = watch(adjust=[quarter_three], **settings, **more)
+    assert numbers(first, "logprob") == pytest.approx(np.log([0.1, 0.15]), abs=0.005)
+    assert numbers(first, "+ quarter_three") == [0, -1.39]
+    for text in (first["notes"], printed):
+        assert "w3 from 0.600 to 0.273" in text
+        assert ("top_k removed 1 choice (27.3% of the mass)" in text) == ("top_k" in more)
