@@ -93,7 +93,7 @@ class SearchFrames:
         if drops_unfinished(record):
             notes.append(self.why_it_drops)
         if "✕ outranked" in fates.values():
-            notes.append("An outranked hypothesis has ended, but enough better ones have too.")
+            notes.append("An outranked hypothesis has ended, but enough others scored higher.")
         notes += [f"{name}: {value}" for name, value in record.notes.items()]
         heading += f": {len(record.live)} live, {len(record.finished)} finished"
         return self.table(heading, record, fates, notes)

@@ -6,7 +6,7 @@ from minidecode.generation.settings import Settings
 EARLY_STOPS = {
     True: "early_stopping=True gives up the rest at once, though one of them might have won",
     False: "early_stopping=False gives up the rest, since none would win if it ended now",
-    "never": "none of the rest could ever beat them",
+    "never": "none of the rest could ever beat them, as long as totals only fall",
 }
 
 
@@ -44,7 +44,13 @@ def search_rules(settings: Settings) -> tuple[str, str]:
     ranks = "A candidate that ends is set aside only if it ranks within the width of the beam."
     if penalty := settings["length_penalty"]:
         ranks = f"By the length penalty, a finished beam's score is total / length ** {penalty:g}."
-    drops = f"Enough beams have finished, and {EARLY_STOPS[settings['early_stopping']]}."
+    policy = settings["early_stopping"]
+    drops = f"Enough beams have finished, and {EARLY_STOPS[policy]}."
+    if reranking_rule(settings):
+        drops = (
+            f"Enough beams have finished, so early_stopping={policy!r} gives up the rest by their "
+            "scores before reranking. One of them might have won the reranking."
+        )
     if settings["num_beam_groups"] == 1:
         return ranks, drops
     return (
@@ -61,5 +67,5 @@ def reranking_rule(settings: Settings) -> str:
     if settings["mbr"]:
         return "The winner is the sample that agrees most with all of the samples."
     if settings["mmi"] == "bidi":
-        return "The winner is the beam that is both likely and best explains the message."
+        return "The winner has the best sum of its beam score and its fit to the message."
     return ""

@@ -363,3 +363,12 @@ def test_an_adjustment_is_named_beside_the_choices_that_it_moved(more):
     for text in (first["notes"], printed):
         assert "w3 from 0.600 to 0.273" in text
         assert ("top_k removed 1 choice (27.3% of the mass)" in text) == ("top_k" in more)
+
+
+@pytest.mark.parametrize("more", [{}, {"early_stopping": False}, {"num_beam_groups": 2}])
+def test_a_reranked_search_does_not_claim_that_a_dropped_beam_would_lose(dialogue, more):
+    settings = {"num_beams": 4, "mmi": "bidi", "max_new_tokens": 40} | more
+    steps, printed, _ = watch(dialogue, "Hello.", **settings)
+    for text in (steps[-2]["notes"], steps[-1]["notes"], printed):
+        assert "might have won the reranking" in text
+        assert "could ever beat" not in text and "none would win" not in text
