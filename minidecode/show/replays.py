@@ -1,10 +1,10 @@
-"""A `Replay` takes in a decoder's records as they come, and gives a page or a drawing."""
+"""A `Replay` holds the tree and the frames of a finished decoder, and gives a page or a drawing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from html import escape
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,9 @@ from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show import svg
 from minidecode.show.frames import Frame
 from minidecode.show.labels import Labels, Vocabulary, last, readable, visible
-from minidecode.show.results import Outcome, Output, fate
-from minidecode.show.searches import SearchFrames, differ, drops_unfinished, exceeds
+from minidecode.show.results import Outcome, Output, outcome_of
+from minidecode.show.searches import SearchFrames, drops_unfinished, exceeds
 from minidecode.show.tree import Tree
-from minidecode.step import Tokens
 
 MAX_PREFIXES = 10_000
 
@@ -29,20 +28,21 @@ def replay_records(
 ) -> Replay:
     """The tree of any decoder that yields records, with a `greedy` result beside it if given."""
     labels = Labels(model)
-    recording, search, record = Replay(labels, title), SearchFrames(labels), None
-    for number, record in enumerate(records, 1):
-        recording.add(record, [search.frame(record, f"Step {number}")])
+    search, tree, frames, record = SearchFrames(labels), Tree(), [], None
+    for record in records:
+        tree.add(record)
+        require_room(tree.prefixes)
+        frames.append(search.frame(record, f"Step {tree.steps}"))
     if not record:
         raise ValueError("there are no records to replay: a decoder yields them only once")
-    notes = [search.how_it_ranks] if any(map(search.rescored, record.finished)) else []
+    notes, rival = [], None
+    if any(map(search.rescored, record.finished)):
+        notes.append(search.how_it_ranks)
     if drops_unfinished(record):
         notes.append(search.why_it_drops)
-    recording.finish(record.finished, notes)
     if greedy:
-        recording.greedy = Output(
-            labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy"
-        )
-    return recording
+        rival = Output(labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy")
+    return Replay(title, labels, tree, frames, outcome_of(record.finished, labels, notes), rival)
 
 
 def require_room(prefixes: int) -> None:
@@ -53,38 +53,25 @@ def require_room(prefixes: int) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Replay:
-    """Keeps a small frame for each step and a node for each hypothesis, and never the logits."""
+    """A small frame for each step and a node for each hypothesis. It holds no logits."""
 
-    def __init__(self, labels: Labels, title: str, dropped_means: str = "pruned") -> None:
-        self.labels, self.title, self.dropped_means = labels, title, dropped_means
-        self.details: Sequence[str] = ()  # the model and the settings, to put beside the title
-        self.is_search = True  # if not, the page shows the running text in place of the tree
-        self.prompt: Tokens = ()
-        self.reranking = ""  # the rule, if the results were reranked
-        self.healed = ""  # what token healing took off the end of the prompt
-        self.tree, self.prefixes = Tree(), 0
-        self.frames: list[Frame] = []
-        self.outcome: Outcome | None = None
-        self.greedy: Output | None = None
+    title: str
+    labels: Labels
+    tree: Tree
+    frames: Sequence[Frame]
+    outcome: Outcome | None  # None if no output finished
+    greedy: Output | None = None  # what greedy decoding found, to draw beside a search
+    details: Sequence[str] = ()  # the model and the settings, to put beside the title
+    is_search: bool = True  # if not, the page shows the running text in place of the tree
+    reranking: str = ""  # the rule, if the results were reranked
+    healed: str = ""  # what token healing took off the end of the prompt
+    dropped_means: str = "pruned"  # the legend of ✕ in the tree
 
-    def add(self, record: Record, frames: Iterable[Frame]) -> None:
-        if self.is_search:
-            self.prefixes += len(record.parents)
-            require_room(self.prefixes)
-        self.prompt = record.parents[0].prompt
-        self.tree.add(record)
-        self.frames += frames
-
-    def finish(self, finished: Sequence[Hypothesis], notes: Sequence[str] = ()) -> None:
-        """End with these hypotheses: samples if they are numbered as such, or else best first."""
-        ranked = len({h.sequence for h in finished}) == 1
-        has_scores, results = any(differ(h.score, h.logprob) for h in finished), []
-        for place, h in enumerate(finished, 1):
-            numbers = {"logprob": h.logprob} | ({"score": h.score} if has_scores else {})
-            verdict, sample = fate(place, len(finished), ranked), None if ranked else h.sequence
-            results.append(Output(self.labels.output(h), h, numbers, verdict, sample))
-        self.outcome = Outcome(results, ranked, notes) if results else None
+    @property
+    def prompt(self) -> str:
+        return self.labels.prompt(self.tree.prompt)
 
     @property
     def winner(self) -> Hypothesis | None:
@@ -97,19 +84,31 @@ class Replay:
         if self.outcome:
             frames.append(self.outcome.frame(self.greedy, self._greedy_notes()))
         costs = self.tree.costs(frame.parents for frame in frames)
-        tree_steps = accumulate(int(bool(frame.parents)) for frame in frames)
-        shown = "heading", "columns", "rows", "notes", "word", "landing"
-        return [
-            {name: value for name in shown if (value := getattr(frame, name)) is not None}
-            | {"links": list(map(self._link, frame.links)), "cost": cost, "treeStep": tree_step}
-            for frame, cost, tree_step in zip(frames, costs, tree_steps)
-        ]
+        steps, tree_step = [], 0
+        for frame, cost in zip(frames, costs):
+            if frame.parents:  # the frames of choices and of the outcome add nothing to the tree
+                tree_step += 1
+            step = {
+                "heading": frame.heading,
+                "columns": frame.columns,
+                "rows": frame.rows,
+                "notes": frame.notes,
+                "links": [self._link(h) for h in frame.links],
+                "word": frame.word,
+                "landing": frame.landing,
+                "cost": cost,
+                "treeStep": tree_step,
+            }
+            steps.append(step)
+        return steps
 
     def svg(self) -> str:
         """The finished tree, as a picture that stands alone."""
         title = readable(", ".join([self.title, *self.details]))
-        reranked = [self.reranking] if self.reranking else []
-        return self._draw([title, self._legend(), *self._special_tokens(), *reranked])
+        caption = [title, self._legend(), *self._special_tokens()]
+        if self.reranking:
+            caption.append(self.reranking)
+        return self._draw(caption)
 
     def html(self) -> str:
         """The whole page. It needs no other file and no network."""
@@ -121,7 +120,7 @@ class Replay:
         return pages.get_template("page.html").render(
             title=self.title,
             details=map(readable, self.details),
-            prompt=last(self.labels.prompt(self.prompt), 400),
+            prompt=last(self.prompt, 400),
             healed=visible(self.healed),
             tree=self._draw() if self.is_search else None,
             legend=self._legend(),
@@ -166,13 +165,12 @@ class Replay:
     def _special_tokens(self) -> list[str]:
         """A sentence on each token that begins or ends a sequence, if the replay shows it."""
         shown = {cell for frame in self.frames for row in frame.rows for cell in row}
-        prompt, meanings = self.labels.prompt(self.prompt), self.labels.special_tokens()
+        prompt, meanings = self.prompt, self.labels.special_tokens()
         return [meanings[label] for label in meanings if label in shown or label in prompt]
 
     def _draw(self, caption: Sequence[str] = ()) -> str:
         greedy = self.greedy.hypothesis if self.greedy else None
-        prompt = self.labels.prompt(self.prompt)
-        return svg.draw(self.tree, self.labels, prompt, self.winner, greedy, caption)
+        return svg.draw(self.tree, self.labels, self.prompt, self.winner, greedy, caption)
 
     def _legend(self) -> str:
         backpointers = "   ◀ backpointers of the answer" if self.winner else ""

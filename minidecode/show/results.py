@@ -6,7 +6,8 @@ from itertools import takewhile
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.show.frames import Frame
-from minidecode.show.labels import isolated, readable
+from minidecode.show.labels import Labels, isolated, readable
+from minidecode.show.searches import differ
 
 MAX_RIVALS = 100
 LONG_START = 40  # a rival leaves out the start that it shares with the answer, past this length
@@ -50,6 +51,26 @@ class Outcome:
         heading = "The answer" if self.ranked else "The samples"
         rows, links = [list(row) for row in zip(*table.values())], [r.hypothesis for r in results]
         return Frame(heading, list(table), rows, notes, links=links)
+
+
+def outcome_of(
+    finished: Sequence[Hypothesis], labels: Labels, notes: Sequence[str] = ()
+) -> Outcome | None:
+    """From a decoder's last record: samples if they are numbered as such, or else best first."""
+    if not finished:
+        return None
+    ranked = len({h.sequence for h in finished}) == 1
+    has_scores = any(differ(h.score, h.logprob) for h in finished)
+    results = []
+    for place, h in enumerate(finished, 1):
+        numbers = {"logprob": h.logprob}
+        if has_scores:
+            numbers["score"] = h.score
+        verdict = fate(place, len(finished), ranked)
+        results.append(
+            Output(labels.output(h), h, numbers, verdict, None if ranked else h.sequence)
+        )
+    return Outcome(results, ranked, notes)
 
 
 def fate(place: int, wanted: int, ranked: bool) -> str:

@@ -20,6 +20,7 @@ from minidecode.show.labels import Labels, isolated, readable, visible
 from minidecode.show.replays import Replay, require_room
 from minidecode.show.results import Outcome, Output, fate
 from minidecode.show.searches import SearchFrames, differ, drops_unfinished
+from minidecode.show.tree import Tree
 from minidecode.step import DeadEnd, Tokens
 
 
@@ -38,24 +39,35 @@ def record_replay(run: Run) -> Callable[[], Replay]:
     """Watch a run that has not begun. The function returned finishes it, and gives its replay."""
     watcher = RunFrames(run)
     require_room(run.max_prefixes)
-    settings = run.settings
-    recording = Replay(watcher.labels, wording.title(settings))
-    recording.details = [
-        run.codec.name,
-        *(f"{n}={describe(settings[n])}" for n in settings.changed),
-    ]
-    recording.healed, recording.is_search = run.starts[0].healed, watcher.is_search
-    recording.reranking = wording.reranking_rule(settings)
-    run.watchers.append(lambda job, record: recording.add(record, watcher.frames(job, record)))
+    tree, frames = Tree(), list[Frame]()
+
+    def add(job: Job, record: Record) -> None:
+        tree.add(record)
+        if watcher.is_search:  # a user's own decoder may ask about any number of prefixes
+            require_room(tree.prefixes)
+        frames.extend(watcher.frames(job, record))
 
     def finish() -> Replay:
         run.completions()
-        recording.outcome, recording.greedy = watcher.outcome(), watcher.greedy_rival()
-        for result in recording.outcome.results:  # a sample that ended early was not dropped
+        outcome = watcher.outcome()
+        for result in outcome.results:  # a sample that ended early was not dropped
             if result.hypothesis:
-                recording.tree.node(result.hypothesis).kept_until = recording.tree.steps
-        return recording
+                tree.node(result.hypothesis).kept_until = tree.steps
+        changed = [f"{name}={describe(run.settings[name])}" for name in run.settings.changed]
+        return Replay(
+            wording.title(run.settings),
+            watcher.labels,
+            tree,
+            frames,
+            outcome,
+            greedy=watcher.greedy_rival(),
+            details=[run.codec.name, *changed],
+            is_search=watcher.is_search,
+            reranking=wording.reranking_rule(run.settings),
+            healed=run.starts[0].healed,
+        )
 
+    run.watchers.append(add)
     return finish
 
 

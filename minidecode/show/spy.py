@@ -14,10 +14,13 @@ from minidecode.decoders.candidates import best_first
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show.labels import Labels, Vocabulary
 from minidecode.show.replays import Replay, require_room
+from minidecode.show.results import outcome_of
 from minidecode.show.searches import MAX_ROWS, SearchFrames, near_misses, tokens_after
+from minidecode.show.tree import Tree
 from minidecode.step import Array, Step, Tokens, logprobs_of
 
 WHAT_TO_PASS = "pass the token ids of each output, best first, as in spy.replay(best, second)"
+NOT_EXTENDED = "nothing longer was asked about"
 UNSEEN = "A candidate that was never asked about may have been dropped, or kept as finished."
 
 
@@ -48,16 +51,16 @@ class Spy:
         taken = tokens_after([*seen, *ends])
 
         labels = Labels(self.model)
-        recording = Replay(labels, "Your decoder", dropped_means="nothing longer was asked about")
-        search = SearchFrames(labels)
-        for number, record in enumerate(self._records(prompt, ends), 1):
+        search, tree, frames = SearchFrames(labels), Tree(), []
+        for record in self._records(prompt, ends):
+            tree.add(record)
             children = best_first(record.children)[:MAX_ROWS]
             fates = {h: "■ returned" if h.finish_reason else "✓ asked about" for h in children}
             misses = dict.fromkeys(near_misses(record, taken), "never asked about")
             notes = [UNSEEN] if misses else []
-            recording.add(record, [search.table(f"Step {number}", record, fates | misses, notes)])
-        recording.finish(record.finished)
-        return recording
+            frames.append(search.table(f"Step {tree.steps}", record, fates | misses, notes))
+        outcome = outcome_of(record.finished, labels)
+        return Replay("Your decoder", labels, tree, frames, outcome, dropped_means=NOT_EXTENDED)
 
     def _steps(self) -> list[list[Tokens]]:
         """Calls in a row about prefixes of one length are one step, taken a beam at a time."""

@@ -27,11 +27,15 @@ class Tree:
     def __init__(self) -> None:
         self.root = Node("root", None, -1, depth=0, made_at=0, kept_until=0)
         self.nodes: dict[tuple[Tokens, Node, int], Node] = {}  # parents come before children
+        self.prompt: Tokens = ()
         self.steps = 0
+        self.prefixes = 0  # how many the decoder gave to the step
         self._known: dict[Hypothesis, Node] = {}
 
     def add(self, record: Record) -> None:
+        self.prompt = record.parents[0].prompt
         self.steps += 1
+        self.prefixes += len(record.parents)
         for hypothesis in record.children:
             node = self.node(hypothesis)
             node.score, node.finished = hypothesis.score, bool(hypothesis.finish_reason)
