@@ -7,6 +7,7 @@ between: the scores after each adjustment or filter, and the distribution that w
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -66,25 +67,26 @@ class DrawFrames:
             removed = (on_host(drawn_from) == 0) & (softmax(last) > 1e-30)
             if removed.any():  # the decoder made a cut of its own, as Mirostat does
                 scores[title(settings).lower()] = np.where(removed, -np.inf, last)
-        first, *later = scores.values()
-        before, after = softmax(first), softmax([first, *later][-1])
+        before, after = softmax(scores["the model"]), softmax(list(scores.values())[-1])
 
         # The likeliest tokens before and after, the one picked, and the best that each stage cut.
         shown = {*largest(before, LIKELIEST), *largest(after, LIKELIEST // 2), picked}
-        fates, notes = {picked: "✓ drawn" if settings.samples else "✓ picked"}, []
-        cuts: dict[str, Array] = {}
-        for name, old, new in zip(list(scores)[1:], scores.values(), later):
-            cuts[name] = cut = (old > -np.inf) & (new == -np.inf)
-            shown.update(largest(before * cut, 1))
+        cuts, notes = {}, []
+        for (_, old), (name, new) in pairwise(scores.items()):
+            cuts[name] = (old > -np.inf) & (new == -np.inf)
+            shown.update(largest(before * cuts[name], 1))
             if not np.array_equal(old, new):
                 notes.append(effect(name, old, new, label, "token"))
             elif sample.tokens == 1:
                 notes.append(f"{name} changed nothing")
+        fates = {picked: "✓ drawn" if settings.samples else "✓ picked"}
         for name, cut in cuts.items():
             fates |= {token: f"✕ {name}" for token in shown if cut[token]}
 
         tokens = sorted(shown, key=lambda token: (-before[token], token))
-        probs = {"p model": before} | ({"p final": after} if later else {})
+        probs = {"p model": before}
+        if len(scores) > 1:
+            probs["p final"] = after
         rows = [
             [label(t), *(probability(p[t]) for p in probs.values()), fates.get(t, "")]
             for t in tokens

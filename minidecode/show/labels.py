@@ -1,5 +1,6 @@
 """Tokens as text to display. Spaces, newlines, control codes and parts of characters get marks."""
 
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,6 +53,11 @@ def isolated(text: str) -> str:
 def last(text: str, most: int) -> str:
     """The end of a text, in at most this many characters."""
     return text if len(text) <= most else "…" + text[1 - most :]
+
+
+def shared_length(a: str, b: str) -> int:
+    """How many characters two texts have in common at their start."""
+    return len(os.path.commonprefix([a, b]))  # noqa: RUF071
 
 
 def width(text: str) -> int:
@@ -120,13 +126,15 @@ class Labels:
         places = {place for place in {1, *needed} if place <= len(output)}
         room = SUMMARY_WIDTH - sum(width(self.token(output[-place])) + 2 for place in places)
         for place in range(2, len(output) + 1):
-            room -= 0 if place in places else width(self.token(output[-place])) + 1
+            if place not in places:
+                room -= width(self.token(output[-place])) + 1
             if room < 0:
                 break
             places.add(place)
         words = []
         for place in sorted(places, reverse=True):
-            words += ["…"] if place < len(output) and place + 1 not in places else []
+            if place < len(output) and place + 1 not in places:
+                words.append("…")
             words.append(self.inline(output[-place]))
         return " ".join(words) or "(prompt)"
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.show.frames import Frame
-from minidecode.show.labels import Labels, isolated, readable
+from minidecode.show.labels import Labels, isolated, readable, shared_length
 from minidecode.show.searches import differ
 
 MAX_RIVALS = 100
@@ -33,16 +32,19 @@ class Outcome:
     notes: Sequence[str] = ()
 
     def frame(self, greedy: Output | None = None, more_notes: Sequence[str] = ()) -> Frame:
-        results = [*self.results[:MAX_RIVALS], *([greedy] if greedy else [])]
-        names = list({name: None for result in results for name in result.numbers})
-        table = {name: _column([result.numbers.get(name) for result in results]) for name in names}
-        first, *others = texts = [result.text for result in results]
+        results = list(self.results[:MAX_RIVALS])
+        if greedy:
+            results.append(greedy)
+        texts = [result.text for result in results]
         if self.ranked:
-            texts = [first, *(_shortened(text, first) for text in others)]
-        table = {"output": [isolated(readable(text)) or "(empty)" for text in texts]} | table
+            texts[1:] = [_shortened(text, texts[0]) for text in texts[1:]]
+
+        table: dict[str, list[str]] = {}  # the cells of each column, by its name
         if any(result.sample is not None for result in results):
-            numbers = ["" if each.sample is None else str(each.sample + 1) for each in results]
-            table = {"sample": numbers} | table
+            table["sample"] = ["" if r.sample is None else str(r.sample + 1) for r in results]
+        table["output"] = [isolated(readable(text)) or "(empty)" for text in texts]
+        for name in dict.fromkeys(name for result in results for name in result.numbers):
+            table[name] = _column([result.numbers.get(name) for result in results])
         table[""] = [result.fate for result in results]
 
         notes = [*self.notes, *more_notes]
@@ -96,7 +98,7 @@ def _column(values: Sequence[float | None]) -> list[str]:
 
 def _shortened(text: str, answer: str) -> str:
     """A rival's text, from a word or two before it first differs from the answer."""
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(text, answer))))
+    shared = shared_length(text, answer)
     if shared <= LONG_START:
         return text
     space = text.rfind(" ", shared - 20, shared - 6)

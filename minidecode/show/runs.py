@@ -142,22 +142,26 @@ class RunFrames:
         adjustments = self.search.adjustments_of([h for _, h in hypotheses])
 
         results = []
-        for place, ((completion, parts), (sample, h)) in enumerate(zip(ranking, hypotheses), 1):
-            added = self.search.added.get(h, {})
+        for place, ((completion, terms), (sample, h)) in enumerate(zip(ranking, hypotheses), 1):
             numbers: dict[str, float] = {"logprob": h.logprob}
-            numbers |= {f"+ {name}": added.get(name, 0.0) for name in adjustments}
-            numbers |= {"length": len(h.tokens)} if rescored and not settings.samples else {}
-            numbers |= {choices.WHOLE: self.choices[h.tokens]} if self._lists_choices(h) else {}
-            numbers |= parts if len(parts) > 1 else {}
-            numbers |= {"score": completion.score} if parts or rescored or adjustments else {}
+            for name in adjustments:
+                numbers[f"+ {name}"] = self.search.added_by(name, h)
+            if rescored and not settings.samples:
+                numbers["length"] = len(h.tokens)
+            if h.tokens in self.choices and not settings.samples:
+                numbers[choices.WHOLE] = self.choices[h.tokens]
+            if len(terms) > 1:
+                numbers.update(terms)
+            if terms or rescored or adjustments:
+                numbers["score"] = completion.score
             verdict = fate(place, settings["num_return_sequences"], ranked)
             if place == 1 and not completion.notes.get("proved", True):
                 verdict = "✓ best found, not proved"
             number = sample if several_samples else None
             results.append(Output(completion.text, h, numbers, verdict, number))
-        return Outcome(
-            results + self._losing_choices(results), ranked, self._reasons(ranking, rescored)
-        )
+        if not settings.samples:
+            results += self._losing_choices(results)
+        return Outcome(results, ranked, self._reasons(ranking, rescored))
 
     def greedy_rival(self) -> Output | None:
         """What greedy decoding finds in place of a search, under the same limits and penalties."""
@@ -206,13 +210,10 @@ class RunFrames:
             reasons.append("A stop string ends an output, and is then cut from its text.")
         return reasons
 
-    def _lists_choices(self, h: Hypothesis) -> bool:
-        return h.tokens in self.choices and not self.run.settings.samples
-
     def _losing_choices(self, results: Sequence[Output]) -> list[Output]:
         written = {result.hypothesis.tokens for result in results if result.hypothesis}
         return [
             Output(choices.text_of(self.run, tokens), None, {choices.WHOLE: whole}, "✕ outranked")
             for tokens, whole in sorted(self.choices.items(), key=lambda each: -each[1])
-            if tokens not in written and not self.run.settings.samples
+            if tokens not in written
         ]

@@ -115,21 +115,30 @@ class SearchFrames:
                 p,
                 f"{h.logprob:z.2f}",
             ]
-            cells += [f"{self.added.get(h, {}).get(name, 0):z.2f}" for name in adjustments]
+            cells += [f"{self.added_by(name, h):z.2f}" for name in adjustments]
             if has_scores:
                 cells.append(f"{h.score:z.2f}" if h in children else "")
             rows.append([*cells, fate])
         columns = ["after", "token", "p", "logprob", *(f"+ {name}" for name in adjustments)]
-        columns += ["score", ""] if has_scores else [""]
+        if has_scores:
+            columns.append("score")
         if len(children) > MAX_ROWS:
             notes = [*notes, f"These are the best {MAX_ROWS} of {len(children)} new hypotheses."]
         links = [h if h in children else h.parent for h in fates]
-        return Frame(heading, columns, rows, notes, record.parents, links)
+        return Frame(heading, [*columns, ""], rows, notes, record.parents, links)
 
     def adjustments_of(self, hypotheses: Collection[Hypothesis]) -> list[str]:
         """The names of those that raised or lowered any of these totals. A ban does not count."""
-        changes = (change for h in hypotheses for change in self.added.get(h, {}).items())
-        return list({name: None for name, added in changes if added > -np.inf and differ(added, 0)})
+        names = []
+        for h in hypotheses:
+            for name, added in self.added.get(h, {}).items():
+                if name not in names and added > -np.inf and differ(added, 0):
+                    names.append(name)
+        return names
+
+    def added_by(self, name: str, h: Hypothesis) -> float:
+        """How much one adjustment has added to a hypothesis's total."""
+        return self.added.get(h, {}).get(name, 0.0)
 
     def total(self, h: Hypothesis) -> float:
         """The log-probability, plus whatever the adjustments added."""
@@ -146,12 +155,12 @@ class SearchFrames:
             extensions[h.parent].add(h)
         effects: dict[str, Effect] = defaultdict(Effect)
         for parent, logits in zip(record.parents, record.logits):
-            so_far = self.added.get(parent, {})
             for name, before, after in self._stages(parent, logits):
                 effects[name].add(parent, before, after)
                 for h in extensions[parent]:
-                    was, now = float(before[h.token]), float(after[h.token])
-                    added = so_far.get(name, 0) + (now - was if was > -np.inf else 0)
+                    added = self.added_by(name, parent)
+                    if before[h.token] > -np.inf:  # unless an earlier adjustment banned it
+                        added += float(after[h.token] - before[h.token])
                     self.added.setdefault(h, {})[name] = added
         is_first_step = not record.parents[0].parent
         return [

@@ -39,8 +39,10 @@ def depth_first_rows(tree: Tree) -> dict[Node, int] | None:
     for node in tree.nodes.values():
         if path[node.depth - 1 : node.depth] != [node.parent]:
             return None
-        row += len(path) > node.depth
-        rows[node], path[node.depth :] = row, [node]
+        if len(path) > node.depth:
+            row += 1
+        rows[node] = row
+        path[node.depth :] = [node]
     return rows
 
 
@@ -80,8 +82,10 @@ def draw(
         kinds |= {"finished": node.finished, "dropped": node in dropped}
         classes = " ".join(["node", *(kind for kind, applies in kinds.items() if applies)])
         data = f'data-made="{node.made_at}"'
-        data += f' data-dropped="{dropped[node]}"' if node in dropped else ""
-        data += f' data-parent="{node.parent.id}"' if node.parent else ""
+        if node in dropped:
+            data += f' data-dropped="{dropped[node]}"'
+        if node.parent:
+            data += f' data-parent="{node.parent.id}"'
         parts = [f'<g id="{node.id}" class="{classes}" {data} transform="translate({x} {y})">']
         if node.parent:
             back, bend = middle + tops[node.parent] - y, -GAP // 2
