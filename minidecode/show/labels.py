@@ -13,7 +13,8 @@ from minidecode.loading.text import is_loose_byte
 from minidecode.model import Model
 from minidecode.step import Tokens
 
-MARKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
+NEWLINE = "↵"
+MARKS = {" ": "␣", "\n": NEWLINE, "\t": "⇥"}
 SUMMARY_WIDTH = 28  # about how many characters of a hypothesis fit in a table
 
 # A byte-level vocabulary spells a printable byte as itself, and the others as U+0100 onwards.
@@ -42,12 +43,17 @@ def readable(text: str) -> str:
     return " ".join(map(visible, text.split(" ")))
 
 
-def isolated(text: str) -> str:
-    """Hebrew and Arabic run from right to left, and would swap places with their neighbours in a
-    table. Unicode's two invisible "isolate" characters keep such a text in its place."""
-    if any(unicodedata.bidirectional(c) in ("R", "AL", "AN") for c in text):
-        return f"\N{FIRST STRONG ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}"
-    return text
+def isolated(label: str) -> str:
+    """The label, with Unicode's two invisible "isolate" characters around each right-to-left line.
+
+    Without them, Hebrew or Arabic would swap places with the next line, or the next cell.
+    """
+    lines = []
+    for line in label.split(NEWLINE):
+        if any(unicodedata.bidirectional(c) in ("R", "AL", "AN") for c in set(line)):
+            line = f"\N{FIRST STRONG ISOLATE}{line}\N{POP DIRECTIONAL ISOLATE}"
+        lines.append(line)
+    return NEWLINE.join(lines)
 
 
 def last(text: str, most: int) -> str:

@@ -223,4 +223,5 @@ const hasManyColumns = frames.slice(0, -1).some((frame) => frame.columns.length 
 document.body.classList.toggle("many-columns", hasManyColumns);
 if (!tree) writeText();
 $("view").hidden = false; // it was hidden so that the browser would not lay out every node
+$("prompt-text")?.scrollTo(0, $("prompt-text").scrollHeight); // the output follows from its end
 show(0);

@@ -12,12 +12,13 @@ from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show import svg
 from minidecode.show.frames import Frame
-from minidecode.show.labels import Labels, Vocabulary, last, readable, visible
+from minidecode.show.labels import NEWLINE, Labels, Vocabulary, last, readable, visible
 from minidecode.show.results import Outcome, Output, outcome_of
 from minidecode.show.searches import SearchFrames, drops_unfinished, exceeds
 from minidecode.show.tree import Tree
 
 MAX_PREFIXES = 10_000
+MAX_PROMPT = 2_000  # the page shows this many characters of the prompt's end
 
 
 def replay_records(
@@ -120,7 +121,7 @@ class Replay:
         return pages.get_template("page.html").render(
             title=self.title,
             details=map(readable, self.details),
-            prompt=last(self.prompt, 400),
+            prompt_lines=last(self.prompt, MAX_PROMPT).split(NEWLINE),
             healed=visible(self.healed),
             tree=self._draw() if self.is_search else None,
             legend=self._legend(),

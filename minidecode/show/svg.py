@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import accumulate
 
 from minidecode.decoders.hypothesis import Hypothesis
-from minidecode.show.labels import Labels, last, width
+from minidecode.show.labels import Labels, isolated, last, width
 from minidecode.show.tree import Node, Tree
 
 CELL = 9.1  # the width of a character, in pixels
@@ -59,7 +59,7 @@ def draw(
     parents = {node.parent for node in rows}
     traced = {tree.node(h) for h in winner.path()} if winner else set()
     names = {node: last(labels.token(node.token), 24) for node in tree.nodes.values()}
-    names[tree.root] = last(prompt, 22) or "(start)"
+    names[tree.root] = isolated(last(prompt, 22)) or "(start)"
 
     lane: dict[Node, float] = {}  # greedy's path has a row of its own, below the rest
     if greedy:

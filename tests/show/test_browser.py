@@ -222,11 +222,49 @@ def test_right_to_left_tokens_keep_their_order(visit):
     toy = Table({" ".join(words[:i]): {word: 1.0} for i, word in enumerate(words)})
     page = visit(show.replay_records(beam_search(toy, (), Stopping(5, toy.eos), 1), toy).html())
     page.locator("#slider").fill("3")
-    left_edge = """(cell, word) => {
-        const range = new Range(), start = cell.textContent.indexOf(word);
-        range.setStart(cell.firstChild, start);
-        range.setEnd(cell.firstChild, start + word.length);
-        return range.getBoundingClientRect().left;
-    }"""
-    first, second, third = (page.locator("td.after").evaluate(left_edge, word) for word in words)
+    first, second, third = (box_of(page.locator("td.after"), word)["x"] for word in words)
     assert first < second < third
+
+
+def box_of(element, word):
+    """Where the browser has put a word of an element's text."""
+    return element.evaluate(
+        """(element, word) => {
+            const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+            while (texts.nextNode() && !texts.currentNode.data.includes(word));
+            const range = new Range(), start = texts.currentNode.data.indexOf(word);
+            range.setStart(texts.currentNode, start);
+            range.setEnd(texts.currentNode, start + word.length);
+            return range.getBoundingClientRect().toJSON();
+        }""",
+        word,
+    )
+
+
+def from_text(model, prompt, output):
+    """The replay of a search that can only write this output."""
+    ids = model.encode_after((), output)
+    forced = {"allowed_tokens": lambda prompt, so_far: [ids[len(so_far)]]}
+    return show.replay(model, prompt, len(ids), num_beams=2, **forced)
+
+
+@pytest.mark.parametrize("words", [("אב", "גד"), ("نعم", "لا")])
+def test_each_line_keeps_its_direction(visit, byte_model, words):
+    text = f"{words[0]} {words[1]}\nab cd"
+    page = visit(from_text(byte_model, text, text).html())
+    page.keyboard.press("End")
+    for selector in ("#prompt", "#root text", "tr.taken .output"):
+        first, second, ab, cd = (box_of(page.locator(selector), w) for w in (*words, "ab", "cd"))
+        assert second["x"] < first["x"] and ab["x"] < cd["x"]
+        assert first["bottom"] <= ab["top"] + 2 or first["x"] < ab["x"]
+
+
+@pytest.mark.parametrize("start", ["some words " * 50, "a line\n" * 20], ids=["words", "lines"])
+def test_a_long_prompt_opens_at_its_end(visit, start):
+    toy = Table({"": {f"{start}END": 1.0}})
+    page = visit(show.replay_records(beam_search(toy, (1,), Stopping(1), 1), toy).html())
+    prompt = page.locator("#prompt")
+    visible = prompt.bounding_box()
+    for word in ("Prompt", "END"):
+        box = box_of(prompt, word)
+        assert visible["y"] < box["y"] + box["height"] / 2 < visible["y"] + visible["height"]

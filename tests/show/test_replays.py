@@ -10,15 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from minidecode import Model, filters, load, show
+from minidecode import filters, load, show
 from minidecode.cli.main import main
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.loading.checkpoint import of_transformer
-from minidecode.loading.codec import Codec
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.show.labels import Labels
 from minidecode.show.runs import record_replay
@@ -230,24 +227,9 @@ def test_records_that_are_used_up_are_refused():
         show.replay_records(iter([]), toy)
 
 
-def with_tokenizer(tokenizer):
-    return Model(
-        of_transformer(tiny_model(256).network, Codec("bytes", tokenizer, 256, 64, (0,), (0,)))
-    )
-
-
-def test_each_byte_of_a_character_is_visible():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    byte_level = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
-    byte_level.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    byte_level.decoder = decoders.ByteLevel()
-    fallback = Tokenizer(
-        models.BPE({f"<0x{b:02X}>": b for b in range(256)}, [], byte_fallback=True)
-    )
-    fallback.decoder = decoders.ByteFallback()
-    for model in map(with_tokenizer, (byte_level, fallback)):
-        labels = map(Labels(model).token, model.encode("€ \n\r\x00"))
-        assert list(labels) == [r"\xe2", r"\x82", r"\xac", "␣", "↵", r"\r", r"\x00"]
+def test_each_byte_of_a_character_is_visible(byte_model):
+    labels = map(Labels(byte_model).token, byte_model.encode("€ \n\r\x00"))
+    assert list(labels) == [r"\xe2", r"\x82", r"\xac", "␣", "↵", r"\r", r"\x00"]
 
 
 def test_too_much_is_refused_before_any_decoding():
