@@ -12,7 +12,7 @@ from minidecode.generation.jobs import Job
 from minidecode.generation.run import Run
 from minidecode.generation.texts import OutputText
 from minidecode.show.frames import Frame, effect, probability
-from minidecode.show.labels import isolated, readable
+from minidecode.show.labels import output_label
 from minidecode.show.results import MAX_RIVALS
 from minidecode.step import Array, Tokens, softmax
 
@@ -37,7 +37,7 @@ def choices_frame(run: Run, job: Job) -> Frame:
     settings, scores = run.settings, run.log.choices
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     whole, filtered = np.array([scores[choice] for choice in ranked]).T
-    texts = [isolated(readable(text_of(run, choice))) for choice in ranked]
+    texts = [output_label(text_of(run, choice)) for choice in ranked]
     table, notes = {"output": texts}, [rule(settings.samples)]
 
     penalties = generate.penalties(settings, run.codec, run.second_models, RandomStreams([0]))

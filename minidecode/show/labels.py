@@ -1,6 +1,7 @@
 """Tokens as text to display. Spaces, newlines, control codes and parts of characters get marks."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -39,8 +40,18 @@ def visible(text: str) -> str:
 
 
 def readable(text: str) -> str:
-    """For running text, where a space between words needs no mark."""
-    return " ".join(map(visible, text.split(" ")))
+    """For running text, where spaces and the joiners in Persian words or emoji need no mark."""
+    marked = set(text) - {" ", "\N{ZERO WIDTH JOINER}", "\N{ZERO WIDTH NON-JOINER}"}
+    return text.translate({ord(c): visible(c) for c in marked})
+
+
+def output_label(text: str) -> str:
+    """An output as running text. A space at either edge is marked, or it could not be seen.
+
+    >>> output_label(" New York ")
+    '␣New York␣'
+    """
+    return isolated(re.sub("^ +| +$", lambda edge: visible(edge[0]), readable(text)))
 
 
 def isolated(label: str) -> str:

@@ -2,6 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const frames = JSON.parse($("steps").textContent);
+const pathTexts = JSON.parse($("path-texts").textContent);
 const tree = document.querySelector(".tree");
 const nodes = all(".node:not(.greedy)");
 const ROW_KINDS = { "✓": "taken", "■": "ended", "✕": "out" };
@@ -87,15 +88,23 @@ function pathTo(node) {
   return path;
 }
 
+// Each node keeps some characters of its parent's text, and adds its own.
+function textOf(path) {
+  let characters = [];
+  for (const node of path) {
+    const [keep, added] = pathTexts[node.id];
+    characters = [...characters.slice(0, keep), ...added];
+  }
+  return characters.join("");
+}
+
 // Marks a node's path or a sample, and the table's row for it. With no id, clears the marks.
 function choose(id, row = all("#table tr").find((each) => each.dataset.link === id)) {
   for (const each of all(".chosen")) each.classList.remove("chosen");
   const path = !id ? [] : tree ? pathTo($(id)) : [$(id)];
   for (const each of id && row ? [...path, row] : path) each.classList.add("chosen");
   if (tree) {
-    const labels = path.map((node) => node.querySelector("text").textContent);
-    const hasSpaces = labels.some((label) => label.includes("␣"));
-    $("chosen-text").textContent = labels.join(hasSpaces ? "" : " ").replaceAll("␣", " ");
+    $("chosen-text").textContent = textOf(path);
     $("chosen-text").hidden = !path.length;
   }
   if (id) scrollViewTo([$(id)]);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,16 @@ from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show import svg
 from minidecode.show.frames import Frame
-from minidecode.show.labels import NEWLINE, Labels, Vocabulary, last, readable, visible
+from minidecode.show.labels import (
+    NEWLINE,
+    Labels,
+    Vocabulary,
+    last,
+    output_label,
+    readable,
+    shared_length,
+    visible,
+)
 from minidecode.show.results import Outcome, Output, outcome_of
 from minidecode.show.searches import SearchFrames, drops_unfinished, exceeds
 from minidecode.show.tree import Tree
@@ -128,6 +138,7 @@ class Replay:
             special_tokens=self._special_tokens(),
             speculates=any(word.accepted or word.rejected for word in words),
             steps=self.steps(),
+            path_texts=self._path_texts() if self.is_search else {},
         )
 
     def save_html(self, path: str | Path) -> None:
@@ -151,6 +162,23 @@ class Replay:
             return self.tree.node(h).id
         assert self.outcome
         return next(f"sample-{r.sample or 0}" for r in self.outcome.results if r.hypothesis is h)
+
+    def _path_texts(self) -> dict[str, tuple[int, str]]:
+        """The text of the path to each node, by the node's id.
+
+        The labels of the tokens cannot be joined to give it, since one character may span several.
+        To keep the page small, it is stored as an edit of the parent's text: how many characters
+        to keep, and what to add.
+        """
+        hypotheses = {self.tree.node(h).id: h for h in self.tree.hypotheses()}
+        if self.greedy and self.greedy.hypothesis:
+            hypotheses |= {f"greedy-{len(h.tokens)}": h for h in self.greedy.hypothesis.path()}
+        text_of = cache(lambda h: output_label(self.labels.output(h)))
+        edits = {}
+        for node_id, h in hypotheses.items():
+            keep = shared_length(text_of(h.parent), text_of(h))
+            edits[node_id] = keep, text_of(h)[keep:]
+        return edits
 
     def _greedy_notes(self) -> list[str]:
         greedy = self.greedy.hypothesis if self.greedy else None

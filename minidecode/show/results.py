@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.show.frames import Frame
-from minidecode.show.labels import Labels, isolated, readable, shared_length
+from minidecode.show.labels import Labels, output_label, shared_length
 from minidecode.show.searches import differ
 
 MAX_RIVALS = 100
@@ -42,7 +42,7 @@ class Outcome:
         table: dict[str, list[str]] = {}  # the cells of each column, by its name
         if any(result.sample is not None for result in results):
             table["sample"] = ["" if r.sample is None else str(r.sample + 1) for r in results]
-        table["output"] = [isolated(readable(text)) or "(empty)" for text in texts]
+        table["output"] = [output_label(text) or "(empty)" for text in texts]
         for name in dict.fromkeys(name for result in results for name in result.numbers):
             table[name] = _column([result.numbers.get(name) for result in results])
         table[""] = [result.fate for result in results]

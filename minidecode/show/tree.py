@@ -63,6 +63,10 @@ class Tree:
         nodes = self.nodes.values()
         return {node: node.kept_until + 1 for node in nodes if node.kept_until < self.steps}
 
+    def hypotheses(self) -> Iterable[Hypothesis]:
+        """One for each node but the root. Parents come before children."""
+        return {node: h for h, node in self._known.items()}.values()
+
     def followed(self, h: Hypothesis) -> int:
         """How many of a hypothesis's first tokens are a path in the tree."""
         node = self.root

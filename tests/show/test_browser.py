@@ -8,7 +8,8 @@ import pytest
 from minidecode import show
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.hypothesis import Stopping
-from minidecode.models.table import Table
+from minidecode.models.table import GARDEN_PATH, Table
+from minidecode.show.labels import output_label
 from minidecode.testing import tiny_model
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -172,7 +173,7 @@ def test_a_large_search_can_be_read_on_a_projector(visit):
 
     page.keyboard.press("End")
     answer, view = page.locator("tr.taken .output"), page.locator("#view").bounding_box()
-    assert answer.inner_text() == recording.outcome.results[0].text
+    assert answer.inner_text() == output_label(recording.outcome.results[0].text)
     assert inside(answer.bounding_box(), page.locator("#rows").bounding_box())
     assert inside(page.locator(".winner.finished rect").bounding_box(), view)
     assert page.evaluate("document.documentElement.scrollHeight") == 720
@@ -268,3 +269,20 @@ def test_a_long_prompt_opens_at_its_end(visit, start):
     for word in ("Prompt", "END"):
         box = box_of(prompt, word)
         assert visible["y"] < box["y"] + box["height"] / 2 < visible["y"] + visible["height"]
+
+
+@pytest.mark.parametrize("text", ["אב גד", "😀🎉 ok", "👩\N{ZERO WIDTH JOINER}💻", "你好"])
+def test_a_clicked_path_is_shown_as_characters(visit, byte_model, text):
+    page = visit(from_text(byte_model, "a", text).html())
+    page.keyboard.press("End")
+    for selector in ("tr.taken", ".greedy.finished"):
+        page.locator(selector).click()
+        assert page.inner_text("#chosen-text").strip("\u2068\u2069") == text
+
+
+def test_a_clicked_path_of_words_has_its_spaces(visit):
+    records = beam_search(GARDEN_PATH, (), Stopping(5, GARDEN_PATH.eos), 2)
+    page = visit(show.replay_records(records, GARDEN_PATH).html())
+    page.click("#next")
+    page.locator("tr.taken").first.click()
+    assert page.inner_text("#chosen-text") == "a dog"

@@ -14,7 +14,7 @@ from minidecode.decoders.hypothesis import Stopping, answer
 from minidecode.decoders.sampling import sample, seeded
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.models.table import Table
-from minidecode.show.labels import width
+from minidecode.show.labels import output_label, width
 from minidecode.show.runs import record_replay
 from minidecode.show.wording import reranking_rule, search_rules
 from minidecode.testing import tiny_model
@@ -51,7 +51,9 @@ def test_bidi_lists_every_beam_with_the_parts_of_its_score(dialogue):
     settings = {"num_beams": 20, "mmi": "bidi", "max_new_tokens": 20}
     (*_, last), printed, run = watch(dialogue, "Where are you going?", **settings)
     [ranking] = run.rankings()
-    assert [row["output"] for row in last["rows"][:-1]] == [c.text for c, _ in ranking]
+    assert [row["output"] for row in last["rows"][:-1]] == [
+        output_label(c.text) for c, _ in ranking
+    ]
     assert [row[""] for row in last["rows"]] == ["✓ answer", *["✕ outranked"] * 19, "greedy"]
     for name in ranking[0].terms:
         assert numbers(last, name) == pytest.approx([p[name] for _, p in ranking], abs=0.005)
@@ -73,7 +75,9 @@ def test_reranked_samples_keep_their_numbers(settings, part):
         PROMPT, 8, do_sample=True, num_return_sequences=run.settings.count, seed=0
     )
     rows = sorted(last["rows"], key=lambda row: int(row["sample"]))
-    assert [row["output"] for row in rows] == [each.text or "(empty)" for each in samples]
+    assert [row["output"] for row in rows] == [
+        output_label(each.text) or "(empty)" for each in samples
+    ]
     scores = [completion.score for completion, _ in run.rankings()[0]]
     assert numbers(last, "score") == pytest.approx(scores, abs=0.005)
     for text in (last["notes"], printed):
@@ -260,7 +264,7 @@ def test_watching_runs_no_filter_again(settings):
 def test_the_text_is_cut_at_a_stop_string_as_the_command_cuts_it(settings):
     stop = MODEL.generate(PROMPT, 8, seed=0, min_new_tokens=8, **settings)[0].text.split()[2]
     (*_, last), _, run = watch(stop=stop, min_new_tokens=8, **settings)
-    assert last["rows"][0]["output"] == (run.completions()[0].text or "(empty)")
+    assert last["rows"][0]["output"] == (output_label(run.completions()[0].text) or "(empty)")
     assert not any(stop in row["output"] for row in last["rows"])
     assert "stop string" in last["notes"]
 
@@ -273,7 +277,7 @@ def test_the_choices_are_compared_whole(settings):
     wholes = sorted((MODEL.score(tokens, PROMPT).logprob for tokens in ids), reverse=True)
     for step in (first, last):
         assert numbers(step, "whole answer") == pytest.approx(wholes, abs=0.006)
-        assert step["rows"][0]["output"] == run.completions()[0].text
+        assert step["rows"][0]["output"] == output_label(run.completions()[0].text)
         assert "compared whole" in step["notes"] and "compared whole" in printed
 
 
@@ -294,7 +298,7 @@ def test_a_healed_prompt_is_shown_whole_and_its_space_only_once(from_hub, settin
     smol, prompt = from_hub(), "The capital of France is "
     (first, *_, last), printed, run = watch(smol, prompt, max_new_tokens=3, **settings)
     assert last["rows"][0]["output"] == run.completions()[0].text
-    assert not any(row["output"].startswith(" ") for row in last["rows"])
+    assert not any(row["output"].startswith("␣") for row in last["rows"])
     assert "Token healing took ␣ off" in first["notes"] and printed.count("Token healing took") == 1
     assert "France is<mark>␣</mark>" in show.replay(smol, prompt, 3, **settings).html()
 
@@ -372,3 +376,13 @@ def test_a_reranked_search_does_not_claim_that_a_dropped_beam_would_lose(dialogu
     for text in (steps[-2]["notes"], steps[-1]["notes"], printed):
         assert "might have won the reranking" in text
         assert "could ever beat" not in text and "none would win" not in text
+
+
+def test_choices_that_differ_by_a_space_at_an_edge_look_different(byte_model):
+    choices = ["a b", " a b", "a b ", "  a b"]
+    (first, *_), printed, _ = watch(byte_model, "c", choices=choices, top_k=4)
+    expected = {"a b", "␣a b", "a b␣", "␣␣a b"}
+    assert {row["output"] for row in first["rows"]} == expected
+    assert all(f"  {label}  " in printed for label in expected)
+    (*_, last), _, _ = watch(byte_model, "c", choices=choices, num_beams=4)
+    assert {row["output"] for row in last["rows"]} == expected
