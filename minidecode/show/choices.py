@@ -44,7 +44,8 @@ def choices_frame(run: Run, job: Job) -> Frame:
     if names := " and ".join(name for name, _ in penalties):
         logprobs = _model_logprobs(run, job, ranked)
         table["logprob"] = [f"{logprob:z.2f}" for logprob in logprobs]
-        table[f"+ {names}"] = [f"{added:z.2f}" for added in whole - logprobs]
+        added = np.subtract(whole, logprobs, where=logprobs > -np.inf, out=np.zeros_like(whole))
+        table[f"+ {names}"] = [f"{each:z.2f}" for each in added]
         notes.append(effect(names, logprobs, whole, texts.__getitem__, "choice"))
     table[WHOLE] = [f"{score:z.2f}" for score in whole]
     if names := " and ".join(generate.builtin_filters(settings)):

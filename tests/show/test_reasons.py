@@ -386,3 +386,9 @@ def test_choices_that_differ_by_a_space_at_an_edge_look_different(byte_model):
     assert all(f"  {label}  " in printed for label in expected)
     (*_, last), _, _ = watch(byte_model, "c", choices=choices, num_beams=4)
     assert {row["output"] for row in last["rows"]} == expected
+
+
+def test_an_adjustment_adds_nothing_to_an_impossible_choice():
+    settings = fixed(w0=0.5, w3=0.5) | {"choices": [" w3", " w4"], "adjust": [quarter_three]}
+    (first, *_), _, _ = watch(**settings)
+    assert numbers(first, "+ quarter_three") == [-1.39, 0]
