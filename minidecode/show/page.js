@@ -11,6 +11,7 @@ const COLUMN_KINDS = new Map([
   ...["p", "p model", "p final"].map((name) => [name, "probability"]),
   ["", "fate"],
 ]);
+const MARGIN = 12; // pixels between the edge of the view and what is scrolled into it
 const words = new Map(); // a frame's number -> its token in the running text
 let current = 0;
 
@@ -110,21 +111,47 @@ function choose(id, row = all("#table tr").find((each) => each.dataset.link === 
   if (id) scrollViewTo([$(id)]);
 }
 
+// On the last step, shrinks the tree until the answer's whole path is in view. A wide path gets the
+// full width of the page, above the table.
+function fitAnswer() {
+  const path = current === frames.length - 1 ? all(".winner") : [];
+  tree.style.width = "";
+  document.body.classList.remove("wide-answer");
+  $("full-size-label").hidden = !path.length;
+  if (!path.length) return;
+
+  const { width, height } = boundsOf([$("root"), ...path]);
+  document.body.classList.toggle("wide-answer", width > 1.5 * height);
+  const { clientWidth, clientHeight } = $("view");
+  const scale = Math.min((clientWidth - 5 * MARGIN) / width, (clientHeight - 3 * MARGIN) / height);
+  if (scale >= 1) $("full-size-label").hidden = true;
+  else if (!$("full-size").checked) tree.style.width = `${scale * tree.viewBox.baseVal.width}px`;
+}
+
+// The smallest rectangle around some nodes of the tree, or words of the text.
+function boundsOf(targets) {
+  const boxes = targets.map((each) => (each.querySelector("rect") ?? each).getBoundingClientRect());
+  const left = Math.min(...boxes.map((box) => box.left));
+  const top = Math.min(...boxes.map((box) => box.top));
+  const right = Math.max(...boxes.map((box) => box.right));
+  const bottom = Math.max(...boxes.map((box) => box.bottom));
+  return new DOMRect(left, top, right - left, bottom - top);
+}
+
 // Brings the targets into view, or the first of them if they do not all fit. It scrolls the view
 // alone, because scrollIntoView would also move a notebook that holds the page.
 function scrollViewTo(targets) {
   if (!targets.length) return;
   const view = $("view");
-  const boxes = targets.map((each) => (each.querySelector("rect") ?? each).getBoundingClientRect());
+  const bounds = boundsOf(targets);
   const { left, top } = view.getBoundingClientRect();
-  const [height, margin] = [view.clientHeight, 12];
-  const right = left + view.clientWidth - Math.min(40, view.clientWidth / 10);
-  view.scrollLeft += Math.max(...boxes.map((box) => box.right)) - right;
+  const height = view.clientHeight;
+  view.scrollLeft += bounds.right + 3 * MARGIN - (left + view.clientWidth);
 
-  let upper = Math.min(...boxes.map((box) => box.top)) - margin;
-  let lower = Math.max(...boxes.map((box) => box.bottom)) + margin;
+  let upper = bounds.top - MARGIN;
+  let lower = bounds.bottom + MARGIN;
   if (lower - upper > height) {
-    upper = Math.max(upper, Math.min(boxes[0].top - height / 2, lower - height));
+    upper = Math.max(upper, Math.min(boundsOf([targets[0]]).top - height / 2, lower - height));
     lower = upper + height;
   }
   view.scrollTop += Math.min(upper - top, Math.max(0, lower - top - height));
@@ -193,11 +220,16 @@ function show(number) {
   drawTable(frame);
   drawLanding(frame);
   choose(null);
+  if (tree) fitAnswer();
 
   const linked = frame.links.filter(Boolean).map($);
-  const prompt = tree && frame.treeStep <= 1 ? [$("root")] : [];
-  const isOutcome = !document.querySelector(".now");
-  scrollViewTo(isOutcome ? linked.slice(0, 1) : [...prompt, ...linked, ...all(".now")]);
+  if (document.querySelector(".now")) {
+    const prompt = tree && frame.treeStep <= 1 ? [$("root")] : [];
+    scrollViewTo([...prompt, ...linked, ...all(".now")]);
+  } else if (linked.length) {
+    // This frame lists the outputs, so go to the first.
+    scrollViewTo(tree ? [linked[0], ...pathTo(linked[0]), $("root")] : [linked[0]]);
+  }
 }
 
 const moves = {
@@ -215,6 +247,7 @@ document.onkeydown = (event) => {
 };
 $("slider").max = frames.length - 1;
 $("slider").oninput = (event) => show(Number(event.target.value));
+$("full-size")?.addEventListener("change", () => show(current));
 tree?.addEventListener("click", (event) => choose(event.target.closest(".node")?.id));
 
 // At the end the answer lights up from its last token to its first, as the backpointers run.

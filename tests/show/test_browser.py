@@ -286,3 +286,32 @@ def test_a_clicked_path_of_words_has_its_spaces(visit):
     page.click("#next")
     page.locator("tr.taken").first.click()
     assert page.inner_text("#chosen-text") == "a dog"
+
+
+@pytest.mark.parametrize(
+    ("length", "beams", "width"),
+    [(10, 4, 1280), (50, 8, 1280), (3, 40, 1280), (20, 20, 1280), (10, 4, 800)],
+)
+def test_the_last_step_has_the_answers_whole_path_in_view(visit, length, beams, width):
+    settings = {"num_beams": beams, "min_new_tokens": length, "no_repeat_ngram_size": 2}
+    page = visit(show.replay(tiny_model(100), "w1 w2", length, **settings).html(), width)
+    page.keyboard.press("End")
+    view = page.locator("#view").bounding_box()
+    boxes = page.eval_on_selector_all(
+        "#root rect, .winner rect", "all => all.map(each => each.getBoundingClientRect().toJSON())"
+    )
+    assert len(boxes) == 1 + length and all(inside(box, view) for box in boxes)
+    assert in_window(page.locator("tr.taken").bounding_box())
+    if (length, width) == (10, 1280):
+        assert in_window(view) and boxes[0]["height"] >= 36
+
+
+def test_a_tree_that_was_shrunk_to_fit_can_be_read_at_full_size(visit):
+    page = visit(replay(50, num_beams=8).html())
+    end = page.locator(".winner.finished rect")
+    assert count(page, "#full-size") == 0
+    page.keyboard.press("End")
+    assert end.bounding_box()["height"] < 20
+    page.check("#full-size")
+    box = end.bounding_box()
+    assert box["height"] >= 36 and inside(box, page.locator("#view").bounding_box())
