@@ -2,12 +2,12 @@
 
 A decoder yields a record for each step. Each record becomes a frame, which is a small table:
 
-    searches.py     the frames of a search          results.py   the last frame: who won, and why
-    draws.py        those of greedy or sampling     runs.py      picks among these, for a run
-    tree.py         every hypothesis, as a tree     svg.py       draws that tree
-    replays.py      puts it all into page.html      spy.py       for a decoder with no records
-    choices.py      the frame of `choices`          labels.py    tokens as text to display
-    wording.py      each decoder's name and rules
+    searches.py   the frames of a search           results.py     the last frame: who won, and why
+    draws.py      those of greedy or sampling      runs.py        picks among these, for a run
+    choices.py    the frame of `choices`           spy.py         for a decoder with no records
+    tree.py       every hypothesis, as a tree      svg.py         draws that tree
+    replays.py    puts it all into page.html       labels.py      tokens as text to display
+    wording.py    each decoder's name and rules    arguments.py   errors for a wrong argument
 
 The matplotlib figures are in `minidecode.show.figures`.
 """

@@ -6,12 +6,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.loading.codec import Codec
 from minidecode.loading.text import is_loose_byte
 from minidecode.model import Model
+from minidecode.show.arguments import require
 from minidecode.step import Tokens
 
 NEWLINE = "↵"
@@ -24,6 +25,7 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTES = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_OTHERS)}
 
 
+@runtime_checkable
 class Vocabulary(Protocol):
     """A `Model`, a toy `Table`, or anything else that turns ids into text."""
 
@@ -109,6 +111,7 @@ class Labels:
     """The text to display for one model's tokens."""
 
     def __init__(self, model: Vocabulary) -> None:
+        require(model, Vocabulary, "a model or a toy table, whose decode method gives the text")
         self.model = model.codec if isinstance(model, Model) else model
         self.token = cache(self._token)
 

@@ -12,6 +12,7 @@ from typing import Any
 from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show import svg
+from minidecode.show.arguments import require
 from minidecode.show.frames import Frame
 from minidecode.show.labels import (
     NEWLINE,
@@ -38,9 +39,12 @@ def replay_records(
     greedy: Hypothesis | None = None,
 ) -> Replay:
     """The tree of any decoder that yields records, with a `greedy` result beside it if given."""
+    needed = "the records of a decoder, such as beam_search(...) or model.start(...).records"
+    require(records, Iterable, needed, "For a model and a prompt, use show.replay")
     labels = Labels(model)
     search, tree, frames, record = SearchFrames(labels), Tree(), [], None
     for record in records:
+        require(record, Record, needed, "For a decoder that yields none, use show.Spy")
         tree.add(record)
         require_room(tree.prefixes)
         frames.append(search.frame(record, f"Step {tree.steps}"))
@@ -52,6 +56,7 @@ def replay_records(
     if drops_unfinished(record):
         notes.append(search.why_it_drops)
     if greedy:
+        require(greedy, Hypothesis, "one hypothesis as greedy, such as answer(greedy(...))[0]")
         rival = Output(labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy")
     return Replay(title, labels, tree, frames, outcome_of(record.finished, labels, notes), rival)
 

@@ -14,6 +14,7 @@ from minidecode.generation.settings import DECODERS, NEEDS, parse
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
 from minidecode.show import choices, wording
+from minidecode.show.arguments import require
 from minidecode.show.draws import DrawFrames
 from minidecode.show.frames import Frame
 from minidecode.show.labels import Labels, isolated, readable, visible
@@ -22,6 +23,11 @@ from minidecode.show.results import Outcome, Output, fate
 from minidecode.show.searches import SearchFrames, differ, drops_unfinished
 from minidecode.show.tree import Tree
 from minidecode.step import DeadEnd, Tokens
+
+WITHOUT_A_MODEL = (
+    "For a toy table or a bare step, call a decoder yourself and pass its records to "
+    "show.replay_records(records, model), or give it show.Spy(step, model) as its step"
+)
 
 
 @lists_settings
@@ -32,6 +38,7 @@ def replay(
     **settings: Unpack[Keywords],
 ) -> Replay:
     """Decode as `model.generate` would, and keep a replay. A notebook shows it inline."""
+    require(model, Model, "a model from minidecode.load", WITHOUT_A_MODEL)
     return record_replay(model.start(prompt, max_new_tokens, **settings))()
 
 
@@ -94,6 +101,7 @@ class RunFrames:
     """Give `frames` each record of a run that has not begun, and then ask for its `outcome`."""
 
     def __init__(self, run: Run) -> None:
+        require(run, Run, "a run from model.start(prompt, ...)", WITHOUT_A_MODEL)
         if len(run.starts) != 1:
             raise ValueError(f"a replay or an explanation shows one prompt, not {len(run.starts)}")
         if run.has_begun:

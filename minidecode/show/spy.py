@@ -28,7 +28,9 @@ class Spy:
     """A `Step` that wraps another, and records the prefixes of each call."""
 
     def __init__(self, step: Step, model: Vocabulary) -> None:
-        self.step, self.model = step, model
+        if not callable(step):
+            raise ValueError(f"a spy wraps a step, such as model.step(), not {type(step).__name__}")
+        self.step, self.labels = step, Labels(model)
         self.calls: list[list[Tokens]] = []
         self.prefixes = 0
 
@@ -50,7 +52,7 @@ class Spy:
         ends = list(dict.fromkeys(_with_prompt(each, prompt, seen) for each in _outputs(answers)))
         taken = tokens_after([*seen, *ends])
 
-        labels = Labels(self.model)
+        labels = self.labels
         search, tree, frames = SearchFrames(labels), Tree(), []
         for record in self._records(prompt, ends):
             tree.add(record)

@@ -121,3 +121,25 @@ def test_counts_marks_failures_outside_their_bands():
     assert bands == [(event.low, event.high) for event in report.events]
     assert list(left.lines[2].get_xdata()) == [event.observed for event in report.failures]
     assert abs(right.lines[1].get_xdata()).max() <= 1 < abs(right.lines[2].get_xdata()).min()
+
+
+def test_an_argument_of_the_wrong_kind_gets_an_error_that_says_what_to_pass():
+    model, toy = tiny_model(12), Table({"": {"a": 1.0}})
+    outputs, logits, cuts = model.generate("w1", 2), toy([()])[0], {"none": lambda z: z}
+    report = assert_counts_match([50, 50], [0.5, 0.5])
+    for draw, arguments, advice in [
+        (figures.attention, (toy, "a"), "minidecode.load"),
+        (figures.attention, (model, "w1", outputs), "one output"),
+        (figures.logit_lens, (model.step(), "w1"), "minidecode.load"),
+        (figures.filtering, (toy, cuts, toy), "one row of logits"),
+        (figures.filtering, (logits, [filters.top_k], toy), "names to filters"),
+        (figures.filtering, (logits, cuts, model.step()), "a model or a toy table"),
+        (figures.token_probabilities, (outputs, model), "names to outputs"),
+        (figures.token_probabilities, ({"a": outputs}, model), "one output for each name"),
+        (figures.token_probabilities, ({"a": outputs[0]}, model.step()), "a model or a toy table"),
+        (figures.likelihood_and_diversity, (model,), "compare"),
+        (figures.counts, ([50, 50],), "frequency test"),
+        (figures.evidence, (report,), "audit_outputs"),
+    ]:
+        with pytest.raises(ValueError, match=advice):
+            draw(*arguments)

@@ -306,3 +306,30 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch, tmp_path):
     with pytest.raises(OSError, match=r"page\.html: No space left"):
         garden_path().save_html(page)
     assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
+
+
+def toy_records():
+    return beam_search(toy, (), Stopping(5, toy.eos), width=2)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda: show.replay(toy, ""), r"not Table.*replay_records.*Spy"),
+        (lambda: show.replay(MODEL.step(), PROMPT), r"replay_records.*Spy"),
+        (lambda: show.replay("shakespeare", PROMPT), r"minidecode\.load"),
+        (lambda: show.explain(MODEL), r"model\.start"),
+        (lambda: show.explain(MODEL.generate(PROMPT, 1)), r"model\.start"),
+        (lambda: show.explain(toy_records()), "replay_records"),
+        (lambda: show.replay_records(MODEL, PROMPT), r"use show\.replay"),
+        (lambda: show.replay_records(MODEL.start(PROMPT), MODEL), r"\.records"),
+        (lambda: show.replay_records(answer(toy_records()), toy), r"not Hypothesis.*Spy"),
+        (lambda: show.replay_records(toy_records(), MODEL.step()), "a model or a toy table"),
+        (lambda: show.replay_records(toy_records(), toy, greedy=toy_records()), r"\[0\]"),
+        (lambda: show.Spy(MODEL, MODEL), r"model\.step\(\)"),
+        (lambda: show.Spy(MODEL.step(), MODEL.step()), "a model or a toy table"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_gets_an_error_that_says_what_to_pass(call, advice):
+    with pytest.raises(ValueError, match=advice):
+        call()

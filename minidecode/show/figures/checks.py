@@ -1,22 +1,10 @@
 """Figures of what a frequency test or an audit found."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from minidecode.show.figures.common import (
-    BLUE,
-    GREY,
-    MAX_LABELS,
-    RED,
-    Figure,
-    new_figure,
-)
-
-if TYPE_CHECKING:
-    from minidecode.testing import AuditReport, Report
+from minidecode.show.arguments import require
+from minidecode.show.figures.common import BLUE, GREY, MAX_LABELS, RED, Figure, new_figure
+from minidecode.testing import AuditReport, Report
 
 
 def counts(report: Report, top: int = 12) -> Figure:
@@ -24,6 +12,7 @@ def counts(report: Report, top: int = 12) -> Figure:
 
     The right panel stretches each band to the same width, so that a narrow one can be read too.
     """
+    require(report, Report, "the report of a frequency test", "After a failure, it is error.report")
     if not 0 < top <= MAX_LABELS:
         raise ValueError(f"top must be from 1 to {MAX_LABELS}")
     events = list(report.events[:top])
@@ -57,6 +46,7 @@ def counts(report: Report, top: int = 12) -> Figure:
 
 def evidence(report: AuditReport) -> Figure:
     """An audit's evidence against the claim after each token, and the level at which it fails."""
+    require(report, AuditReport, "the report of an audit, which audit_outputs returns")
     powers_of_ten = np.concatenate([[0], report.log_evidence]) / np.log(10)
     level = -np.log10(report.alpha)
     figure, [panel] = new_figure(1, 1, 7, 3.8)

@@ -9,6 +9,7 @@ import numpy as np
 from minidecode.comparing import Comparison
 from minidecode.decoders.hypothesis import Completion
 from minidecode.filters import Filter
+from minidecode.show.arguments import require
 from minidecode.show.figures.common import (
     BLUE,
     GREY,
@@ -27,8 +28,11 @@ def filtering(
     logits: Array, filters: Mapping[str, Filter], model: Vocabulary, top: int = 15
 ) -> Figure:
     """The `top` likeliest tokens of one row of logits (V,), before and after each filter alone."""
-    if logits.ndim != 1 or not filters or not 0 < top <= MAX_LABELS:
-        raise ValueError(f"give one row of logits, some filters, and a top from 1 to {MAX_LABELS}")
+    if getattr(logits, "ndim", None) != 1:
+        raise ValueError("expected one row of logits, such as model.step()([prefix])[0]")
+    require(filters, Mapping, "a dict from names to filters")
+    if not filters or not 0 < top <= MAX_LABELS:
+        raise ValueError(f"give some filters, and a top from 1 to {MAX_LABELS}")
     before = on_host(softmax(checked(logits)))
     tokens = largest(before, top)
     figure, panels = new_figure(1, len(filters), 1.2 + 2.8 * len(filters), 1.4 + len(tokens) / 4.5)
@@ -51,6 +55,9 @@ def filtering(
 
 def token_probabilities(outputs: Mapping[str, Completion], model: Vocabulary) -> Figure:
     """The model's probability for each token of each named output."""
+    require(outputs, Mapping, "a dict from names to outputs")
+    for output in outputs.values():
+        require(output, Completion, "one output for each name, such as model.generate(prompt)[0]")
     if not outputs:
         raise ValueError("there are no outputs to draw")
     longest = max(len(output.tokens) for output in outputs.values())
@@ -70,6 +77,7 @@ def token_probabilities(outputs: Mapping[str, Completion], model: Vocabulary) ->
 
 def likelihood_and_diversity(comparison: Comparison) -> Figure:
     """A point for each method, with its 95% intervals. More of one usually costs the other."""
+    require(comparison, Comparison, "what minidecode.comparing.compare returns")
     figure, [panel] = new_figure(1, 1, 7, 4.4 + len(comparison.results) / 9)
     points = []
     for result, marker in zip(comparison.results.values(), cycle("os^Dv<>PX")):

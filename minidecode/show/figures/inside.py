@@ -11,6 +11,7 @@ from minidecode.decoders.hypothesis import Completion
 from minidecode.generation.healing import heal
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
+from minidecode.show.arguments import require
 from minidecode.show.figures.common import (
     MAX_LABELS,
     Figure,
@@ -19,6 +20,8 @@ from minidecode.show.figures.common import (
 )
 from minidecode.show.frames import on_host
 from minidecode.step import Array, Tokens, softmax
+
+A_MODEL = "a model from minidecode.load, which has layers to draw"
 
 
 def attention(
@@ -34,6 +37,9 @@ def attention(
     For a transformer, a panel for each of the `heads` (by default all) of a `layer` (by default 0).
     For an RNN with attention, where it looked in the prompt as it wrote each token of the output.
     """
+    require(model, Model, A_MODEL)
+    if output is not None:
+        require(output, Completion, "one output, such as model.generate(prompt)[0]")
     if not (cross_attention := model.checkpoint.cross_attention):
         return _attention_heads(model, prompt, output, layer or 0, heads)
     if output is None or layer is not None or heads is not None:
@@ -42,9 +48,7 @@ def attention(
         )
     prefix = model.codec.prefix(prompt)
     weights = on_host(cross_attention(prefix + output.tokens))[-len(output.tokens) :]
-    source = (
-        prefix[: prefix.index(model.bos[0])] + model.eos[:1]
-    )  # the encoder ends every source so
+    source = prefix[: prefix.index(model.bos[0])] + model.eos[:1]  # the encoder adds this EOS
     rows, columns = (min(count, MAX_LABELS) for count in weights.shape)
     figure, [panel] = new_figure(1, 1, 3 + columns / 3.5, 2 + rows / 3.5)
     figure.colorbar(_heat_map(panel, weights, model, output.tokens, source), label="attention")
@@ -87,6 +91,7 @@ def logit_lens(model: Model, prompt: Prompt, last: int = 8) -> Figure:
 
     The darker a cell, the likelier its token. The top row is the model's real prediction.
     """
+    require(model, Model, A_MODEL)
     if last not in range(1, MAX_LABELS + 1):
         raise ValueError(f"last must be from 1 to {MAX_LABELS}")
     trace = model.trace(prompt)
