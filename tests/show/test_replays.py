@@ -268,6 +268,15 @@ def test_the_command_writes_files_and_prints_the_same(generate, more):
     assert drawn(Path("tree.svg").read_text(encoding="utf-8"), "winner")
 
 
+def test_explain_decodes_the_run_and_keeps_its_results(capsys):
+    run = MODEL.start(PROMPT, 3, min_new_tokens=3)
+    show.explain(run)
+    assert re.findall(r"Token (\d):", capsys.readouterr().out) == ["1", "2", "3"]
+    assert run.completions() == MODEL.generate(PROMPT, 3, min_new_tokens=3)
+    with pytest.raises(ValueError, match="this run has begun"):
+        show.explain(run)
+
+
 def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
     explained = generate("--explain").stdout
     assert explained.startswith("Token 1:") and explained.endswith("\n\n" + generate().stdout)
