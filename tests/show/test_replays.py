@@ -294,7 +294,7 @@ def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
     ],
 )
 def test_a_bad_path_is_refused_before_the_model_loads(generate, arguments, message):
-    Path("prompts.txt").write_text("w1")
+    Path("prompts.txt").write_text("w1", encoding="utf-8")
     result = generate(*arguments)
     assert result.exit_code and message in result.stderr and not generate.loads
 
@@ -310,11 +310,11 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch, tmp_path):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    (page := tmp_path / "page.html").write_text("old")
+    (page := tmp_path / "page.html").write_text("old", encoding="utf-8")
     monkeypatch.setattr(Path, "write_text", half)
     with pytest.raises(OSError, match=r"page\.html: No space left"):
         garden_path().save_html(page)
-    assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [page] and page.read_text(encoding="utf-8") == "old"
 
 
 def toy_records():
