@@ -13,6 +13,7 @@ from minidecode.show.labels import output_label
 from minidecode.testing import tiny_model
 
 playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.slow
 
 MODEL = tiny_model(12)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]

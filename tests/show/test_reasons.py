@@ -293,6 +293,7 @@ def test_sampled_choices_show_their_chances():
     assert numbers(first, "p final") == pytest.approx(weights / weights.sum(), abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"num_beams": 2}, {"choices": ["Paris", "the moon"]}])
 def test_a_healed_prompt_is_shown_whole_and_its_space_only_once(from_hub, settings):
     smol, prompt = from_hub(), "The capital of France is "
