@@ -205,7 +205,7 @@ class RunFrames:
         if reranking := wording.reranking_rule(settings):
             reasons += [reranking, "score = " + " + ".join(ranking[0].terms)]
             if self.is_search:
-                reasons.append("The tree shows the scores from before reranking.")
+                reasons.append("The steps of the search show the scores from before reranking.")
         elif len(ranking) > 1 and not settings.samples:
             best = max(each.completion.score for each in ranking)
             if not differ(ranking[0].completion.score, best):
