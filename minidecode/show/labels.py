@@ -1,18 +1,22 @@
 """Tokens as text to display. Spaces, newlines, control codes and parts of characters get marks."""
 
+import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.loading.codec import Codec
 from minidecode.loading.text import is_loose_byte
 from minidecode.model import Model
+from minidecode.show.arguments import require
 from minidecode.step import Tokens
 
-MARKS = {" ": "␣", "\n": "↵", "\t": "⇥"}
+NEWLINE = "↵"
+MARKS = {" ": "␣", "\n": NEWLINE, "\t": "⇥"}
 SUMMARY_WIDTH = 28  # about how many characters of a hypothesis fit in a table
 
 # A byte-level vocabulary spells a printable byte as itself, and the others as U+0100 onwards.
@@ -21,6 +25,7 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTES = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_OTHERS)}
 
 
+@runtime_checkable
 class Vocabulary(Protocol):
     """A `Model`, a toy `Table`, or anything else that turns ids into text."""
 
@@ -37,21 +42,41 @@ def visible(text: str) -> str:
 
 
 def readable(text: str) -> str:
-    """For running text, where a space between words needs no mark."""
-    return " ".join(map(visible, text.split(" ")))
+    """For running text, where spaces and the joiners in Persian words or emoji need no mark."""
+    marked = set(text) - {" ", "\N{ZERO WIDTH JOINER}", "\N{ZERO WIDTH NON-JOINER}"}
+    return text.translate({ord(c): visible(c) for c in marked})
 
 
-def isolated(text: str) -> str:
-    """Hebrew and Arabic run from right to left, and would swap places with their neighbours in a
-    table. Unicode's two invisible "isolate" characters keep such a text in its place."""
-    if any(unicodedata.bidirectional(c) in ("R", "AL", "AN") for c in text):
-        return f"\N{FIRST STRONG ISOLATE}{text}\N{POP DIRECTIONAL ISOLATE}"
-    return text
+def output_label(text: str) -> str:
+    """An output as running text. A space at either edge is marked, or it could not be seen.
+
+    >>> output_label(" New York ")
+    '␣New York␣'
+    """
+    return isolated(re.sub("^ +| +$", lambda edge: visible(edge[0]), readable(text)))
+
+
+def isolated(label: str) -> str:
+    """The label, with Unicode's two invisible "isolate" characters around each right-to-left line.
+
+    Without them, Hebrew or Arabic would swap places with the next line, or the next cell.
+    """
+    lines = []
+    for line in label.split(NEWLINE):
+        if any(unicodedata.bidirectional(c) in ("R", "AL", "AN") for c in set(line)):
+            line = f"\N{FIRST STRONG ISOLATE}{line}\N{POP DIRECTIONAL ISOLATE}"
+        lines.append(line)
+    return NEWLINE.join(lines)
 
 
 def last(text: str, most: int) -> str:
     """The end of a text, in at most this many characters."""
     return text if len(text) <= most else "…" + text[1 - most :]
+
+
+def shared_length(a: str, b: str) -> int:
+    """How many characters two texts have in common at their start."""
+    return len(os.path.commonprefix([a, b]))  # noqa: RUF071
 
 
 def width(text: str) -> int:
@@ -86,6 +111,7 @@ class Labels:
     """The text to display for one model's tokens."""
 
     def __init__(self, model: Vocabulary) -> None:
+        require(model, Vocabulary, "a model or a toy table, whose decode method gives the text")
         self.model = model.codec if isinstance(model, Model) else model
         self.token = cache(self._token)
 
@@ -120,13 +146,15 @@ class Labels:
         places = {place for place in {1, *needed} if place <= len(output)}
         room = SUMMARY_WIDTH - sum(width(self.token(output[-place])) + 2 for place in places)
         for place in range(2, len(output) + 1):
-            room -= 0 if place in places else width(self.token(output[-place])) + 1
+            if place not in places:
+                room -= width(self.token(output[-place])) + 1
             if room < 0:
                 break
             places.add(place)
         words = []
         for place in sorted(places, reverse=True):
-            words += ["…"] if place < len(output) and place + 1 not in places else []
+            if place < len(output) and place + 1 not in places:
+                words.append("…")
             words.append(self.inline(output[-place]))
         return " ".join(words) or "(prompt)"
 

@@ -11,17 +11,23 @@ from minidecode.generation.keywords import Keywords, lists_settings
 from minidecode.generation.kinds import describe
 from minidecode.generation.run import Ranked, Run
 from minidecode.generation.settings import DECODERS, NEEDS, parse
-from minidecode.generation.texts import OutputText
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
 from minidecode.show import choices, wording
+from minidecode.show.arguments import require
 from minidecode.show.draws import DrawFrames
 from minidecode.show.frames import Frame
 from minidecode.show.labels import Labels, isolated, readable, visible
 from minidecode.show.replays import Replay, require_room
 from minidecode.show.results import Outcome, Output, fate
 from minidecode.show.searches import SearchFrames, differ, drops_unfinished
+from minidecode.show.tree import Tree
 from minidecode.step import DeadEnd, Tokens
+
+WITHOUT_A_MODEL = (
+    "For a toy table or a bare step, call a decoder yourself and pass its records to "
+    "show.replay_records(records, model), or give it show.Spy(step, model) as its step"
+)
 
 
 @lists_settings
@@ -32,6 +38,7 @@ def replay(
     **settings: Unpack[Keywords],
 ) -> Replay:
     """Decode as `model.generate` would, and keep a replay. A notebook shows it inline."""
+    require(model, Model, "a model from minidecode.load", WITHOUT_A_MODEL)
     return record_replay(model.start(prompt, max_new_tokens, **settings))()
 
 
@@ -39,24 +46,35 @@ def record_replay(run: Run) -> Callable[[], Replay]:
     """Watch a run that has not begun. The function returned finishes it, and gives its replay."""
     watcher = RunFrames(run)
     require_room(run.max_prefixes)
-    settings = run.settings
-    recording = Replay(watcher.labels, wording.title(settings))
-    recording.details = [
-        run.codec.name,
-        *(f"{n}={describe(settings[n])}" for n in settings.changed),
-    ]
-    recording.healed, recording.is_search = run.starts[0].healed, watcher.is_search
-    recording.reranking = wording.reranking_rule(settings)
-    run.watchers.append(lambda job, record: recording.add(record, watcher.frames(job, record)))
+    tree, frames = Tree(), list[Frame]()
+
+    def add(job: Job, record: Record) -> None:
+        tree.add(record)
+        if watcher.is_search:  # a user's own decoder may ask about any number of prefixes
+            require_room(tree.prefixes)
+        frames.extend(watcher.frames(job, record))
 
     def finish() -> Replay:
         run.completions()
-        recording.outcome, recording.greedy = watcher.outcome(), watcher.greedy_rival()
-        for result in recording.outcome.results:  # a sample that ended early was not dropped
+        outcome = watcher.outcome()
+        for result in outcome.results:  # a sample that ended early was not dropped
             if result.hypothesis:
-                recording.tree.node(result.hypothesis).kept_until = recording.tree.steps
-        return recording
+                tree.node(result.hypothesis).kept_until = tree.steps
+        changed = [f"{name}={describe(run.settings[name])}" for name in run.settings.changed]
+        return Replay(
+            wording.title(run.settings),
+            watcher.labels,
+            tree,
+            frames,
+            outcome,
+            greedy=watcher.greedy_rival(),
+            details=[run.codec.name, *changed],
+            is_search=watcher.is_search,
+            reranking=wording.reranking_rule(run.settings),
+            healed=run.starts[0].healed,
+        )
 
+    run.watchers.append(add)
     return finish
 
 
@@ -83,6 +101,7 @@ class RunFrames:
     """Give `frames` each record of a run that has not begun, and then ask for its `outcome`."""
 
     def __init__(self, run: Run) -> None:
+        require(run, Run, "a run from model.start(prompt, ...)", WITHOUT_A_MODEL)
         if len(run.starts) != 1:
             raise ValueError(f"a replay or an explanation shows one prompt, not {len(run.starts)}")
         if run.has_begun:
@@ -107,8 +126,7 @@ class RunFrames:
         self.stopped_early = drops_unfinished(record)
         if scores := self.log.choices:
             self.choices = {tokens: whole for tokens, (whole, _) in scores.items()}
-            offered, samples = len(set(self.run.settings["choices"])), self.run.settings.samples
-            frames.append(choices.choices_frame(scores, self._text, offered, samples))
+            frames.append(choices.choices_frame(self.run, job))
         if self.is_search:
             step = f"Sample {job.first + 1}, step" if len(self.run.jobs) > 1 else "Step"
             frames.append(self.search.frame(record, f"{step} {self.steps[job]}"))
@@ -132,22 +150,26 @@ class RunFrames:
         adjustments = self.search.adjustments_of([h for _, h in hypotheses])
 
         results = []
-        for place, ((completion, parts), (sample, h)) in enumerate(zip(ranking, hypotheses), 1):
-            added = self.search.added.get(h, {})
+        for place, ((completion, terms), (sample, h)) in enumerate(zip(ranking, hypotheses), 1):
             numbers: dict[str, float] = {"logprob": h.logprob}
-            numbers |= {f"+ {name}": added.get(name, 0.0) for name in adjustments}
-            numbers |= {"length": len(h.tokens)} if rescored and not settings.samples else {}
-            numbers |= {choices.WHOLE: self.choices[h.tokens]} if self._lists_choices(h) else {}
-            numbers |= parts if len(parts) > 1 else {}
-            numbers |= {"score": completion.score} if parts or rescored or adjustments else {}
+            for name in adjustments:
+                numbers[f"+ {name}"] = self.search.added_by(name, h)
+            if rescored and not settings.samples:
+                numbers["length"] = len(h.tokens)
+            if h.tokens in self.choices and not settings.samples:
+                numbers[choices.WHOLE] = self.choices[h.tokens]
+            if len(terms) > 1:
+                numbers.update(terms)
+            if terms or rescored or adjustments:
+                numbers["score"] = completion.score
             verdict = fate(place, settings["num_return_sequences"], ranked)
             if place == 1 and not completion.notes.get("proved", True):
                 verdict = "✓ best found, not proved"
             number = sample if several_samples else None
             results.append(Output(completion.text, h, numbers, verdict, number))
-        return Outcome(
-            results + self._losing_choices(results), ranked, self._reasons(ranking, rescored)
-        )
+        if not settings.samples:
+            results += self._losing_choices(results)
+        return Outcome(results, ranked, self._reasons(ranking, rescored))
 
     def greedy_rival(self) -> Output | None:
         """What greedy decoding finds in place of a search, under the same limits and penalties."""
@@ -183,7 +205,7 @@ class RunFrames:
         if reranking := wording.reranking_rule(settings):
             reasons += [reranking, "score = " + " + ".join(ranking[0].terms)]
             if self.is_search:
-                reasons.append("The tree shows the scores from before reranking.")
+                reasons.append("The steps of the search show the scores from before reranking.")
         elif len(ranking) > 1 and not settings.samples:
             best = max(each.completion.score for each in ranking)
             if not differ(ranking[0].completion.score, best):
@@ -196,17 +218,10 @@ class RunFrames:
             reasons.append("A stop string ends an output, and is then cut from its text.")
         return reasons
 
-    def _lists_choices(self, h: Hypothesis) -> bool:
-        return h.tokens in self.choices and not self.run.settings.samples
-
     def _losing_choices(self, results: Sequence[Output]) -> list[Output]:
         written = {result.hypothesis.tokens for result in results if result.hypothesis}
         return [
-            Output(self._text(tokens), None, {choices.WHOLE: whole}, "✕ outranked")
+            Output(choices.text_of(self.run, tokens), None, {choices.WHOLE: whole}, "✕ outranked")
             for tokens, whole in sorted(self.choices.items(), key=lambda each: -each[1])
-            if tokens not in written and not self.run.settings.samples
+            if tokens not in written
         ]
-
-    def _text(self, choice: Tokens) -> str:
-        """The text of a choice, without the EOS that closes it."""
-        return OutputText(self.run.codec, self.run.starts[0], stops=()).whole(choice[:-1])

@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import accumulate
 
 from minidecode.decoders.hypothesis import Hypothesis
-from minidecode.show.labels import Labels, last, width
+from minidecode.show.labels import Labels, isolated, last, width
 from minidecode.show.tree import Node, Tree
 
 CELL = 9.1  # the width of a character, in pixels
@@ -39,8 +39,10 @@ def depth_first_rows(tree: Tree) -> dict[Node, int] | None:
     for node in tree.nodes.values():
         if path[node.depth - 1 : node.depth] != [node.parent]:
             return None
-        row += len(path) > node.depth
-        rows[node], path[node.depth :] = row, [node]
+        if len(path) > node.depth:
+            row += 1
+        rows[node] = row
+        path[node.depth :] = [node]
     return rows
 
 
@@ -57,7 +59,7 @@ def draw(
     parents = {node.parent for node in rows}
     traced = {tree.node(h) for h in winner.path()} if winner else set()
     names = {node: last(labels.token(node.token), 24) for node in tree.nodes.values()}
-    names[tree.root] = last(prompt, 22) or "(start)"
+    names[tree.root] = isolated(last(prompt, 22)) or "(start)"
 
     lane: dict[Node, float] = {}  # greedy's path has a row of its own, below the rest
     if greedy:
@@ -80,8 +82,10 @@ def draw(
         kinds |= {"finished": node.finished, "dropped": node in dropped}
         classes = " ".join(["node", *(kind for kind, applies in kinds.items() if applies)])
         data = f'data-made="{node.made_at}"'
-        data += f' data-dropped="{dropped[node]}"' if node in dropped else ""
-        data += f' data-parent="{node.parent.id}"' if node.parent else ""
+        if node in dropped:
+            data += f' data-dropped="{dropped[node]}"'
+        if node.parent:
+            data += f' data-parent="{node.parent.id}"'
         parts = [f'<g id="{node.id}" class="{classes}" {data} transform="translate({x} {y})">']
         if node.parent:
             back, bend = middle + tops[node.parent] - y, -GAP // 2

@@ -27,11 +27,15 @@ class Tree:
     def __init__(self) -> None:
         self.root = Node("root", None, -1, depth=0, made_at=0, kept_until=0)
         self.nodes: dict[tuple[Tokens, Node, int], Node] = {}  # parents come before children
+        self.prompt: Tokens = ()
         self.steps = 0
+        self.prefixes = 0  # how many the decoder gave to the step
         self._known: dict[Hypothesis, Node] = {}
 
     def add(self, record: Record) -> None:
+        self.prompt = record.parents[0].prompt
         self.steps += 1
+        self.prefixes += len(record.parents)
         for hypothesis in record.children:
             node = self.node(hypothesis)
             node.score, node.finished = hypothesis.score, bool(hypothesis.finish_reason)
@@ -58,6 +62,10 @@ class Tree:
             node.parent.kept_until = max(node.parent.kept_until, node.kept_until)
         nodes = self.nodes.values()
         return {node: node.kept_until + 1 for node in nodes if node.kept_until < self.steps}
+
+    def hypotheses(self) -> Iterable[Hypothesis]:
+        """One for each node but the root. Parents come before children."""
+        return {node: h for h, node in self._known.items()}.values()
 
     def followed(self, h: Hypothesis) -> int:
         """How many of a hypothesis's first tokens are a path in the tree."""

@@ -8,10 +8,12 @@ import pytest
 from minidecode import show
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.hypothesis import Stopping
-from minidecode.models.table import Table
+from minidecode.models.table import GARDEN_PATH, Table
+from minidecode.show.labels import output_label
 from minidecode.testing import tiny_model
 
 playwright = pytest.importorskip("playwright.sync_api")
+pytestmark = pytest.mark.slow
 
 MODEL = tiny_model(12)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
@@ -172,7 +174,7 @@ def test_a_large_search_can_be_read_on_a_projector(visit):
 
     page.keyboard.press("End")
     answer, view = page.locator("tr.taken .output"), page.locator("#view").bounding_box()
-    assert answer.inner_text() == recording.outcome.results[0].text
+    assert answer.inner_text() == output_label(recording.outcome.results[0].text)
     assert inside(answer.bounding_box(), page.locator("#rows").bounding_box())
     assert inside(page.locator(".winner.finished rect").bounding_box(), view)
     assert page.evaluate("document.documentElement.scrollHeight") == 720
@@ -222,11 +224,95 @@ def test_right_to_left_tokens_keep_their_order(visit):
     toy = Table({" ".join(words[:i]): {word: 1.0} for i, word in enumerate(words)})
     page = visit(show.replay_records(beam_search(toy, (), Stopping(5, toy.eos), 1), toy).html())
     page.locator("#slider").fill("3")
-    left_edge = """(cell, word) => {
-        const range = new Range(), start = cell.textContent.indexOf(word);
-        range.setStart(cell.firstChild, start);
-        range.setEnd(cell.firstChild, start + word.length);
-        return range.getBoundingClientRect().left;
-    }"""
-    first, second, third = (page.locator("td.after").evaluate(left_edge, word) for word in words)
+    first, second, third = (box_of(page.locator("td.after"), word)["x"] for word in words)
     assert first < second < third
+
+
+def box_of(element, word):
+    """Where the browser has put a word of an element's text."""
+    return element.evaluate(
+        """(element, word) => {
+            const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+            while (texts.nextNode() && !texts.currentNode.data.includes(word));
+            const range = new Range(), start = texts.currentNode.data.indexOf(word);
+            range.setStart(texts.currentNode, start);
+            range.setEnd(texts.currentNode, start + word.length);
+            return range.getBoundingClientRect().toJSON();
+        }""",
+        word,
+    )
+
+
+def from_text(model, prompt, output):
+    """The replay of a search that can only write this output."""
+    ids = model.encode_after((), output)
+    forced = {"allowed_tokens": lambda prompt, so_far: [ids[len(so_far)]]}
+    return show.replay(model, prompt, len(ids), num_beams=2, **forced)
+
+
+@pytest.mark.parametrize("words", [("אב", "גד"), ("نعم", "لا")])
+def test_each_line_keeps_its_direction(visit, byte_model, words):
+    text = f"{words[0]} {words[1]}\nab cd"
+    page = visit(from_text(byte_model, text, text).html())
+    page.keyboard.press("End")
+    for selector in ("#prompt", "#root text", "tr.taken .output"):
+        first, second, ab, cd = (box_of(page.locator(selector), w) for w in (*words, "ab", "cd"))
+        assert second["x"] < first["x"] and ab["x"] < cd["x"]
+        assert first["bottom"] <= ab["top"] + 2 or first["x"] < ab["x"]
+
+
+@pytest.mark.parametrize("start", ["some words " * 50, "a line\n" * 20], ids=["words", "lines"])
+def test_a_long_prompt_opens_at_its_end(visit, start):
+    toy = Table({"": {f"{start}END": 1.0}})
+    page = visit(show.replay_records(beam_search(toy, (1,), Stopping(1), 1), toy).html())
+    prompt = page.locator("#prompt")
+    visible = prompt.bounding_box()
+    for word in ("Prompt", "END"):
+        box = box_of(prompt, word)
+        assert visible["y"] < box["y"] + box["height"] / 2 < visible["y"] + visible["height"]
+
+
+@pytest.mark.parametrize("text", ["אב גד", "😀🎉 ok", "👩\N{ZERO WIDTH JOINER}💻", "你好"])
+def test_a_clicked_path_is_shown_as_characters(visit, byte_model, text):
+    page = visit(from_text(byte_model, "a", text).html())
+    page.keyboard.press("End")
+    for selector in ("tr.taken", ".greedy.finished"):
+        page.locator(selector).click()
+        assert page.inner_text("#chosen-text").strip("\u2068\u2069") == text
+
+
+def test_a_clicked_path_of_words_has_its_spaces(visit):
+    records = beam_search(GARDEN_PATH, (), Stopping(5, GARDEN_PATH.eos), 2)
+    page = visit(show.replay_records(records, GARDEN_PATH).html())
+    page.click("#next")
+    page.locator("tr.taken").first.click()
+    assert page.inner_text("#chosen-text") == "a dog"
+
+
+@pytest.mark.parametrize(
+    ("length", "beams", "width"),
+    [(10, 4, 1280), (50, 8, 1280), (3, 40, 1280), (20, 20, 1280), (10, 4, 800)],
+)
+def test_the_last_step_has_the_answers_whole_path_in_view(visit, length, beams, width):
+    settings = {"num_beams": beams, "min_new_tokens": length, "no_repeat_ngram_size": 2}
+    page = visit(show.replay(tiny_model(100), "w1 w2", length, **settings).html(), width)
+    page.keyboard.press("End")
+    view = page.locator("#view").bounding_box()
+    boxes = page.eval_on_selector_all(
+        "#root rect, .winner rect", "all => all.map(each => each.getBoundingClientRect().toJSON())"
+    )
+    assert len(boxes) == 1 + length and all(inside(box, view) for box in boxes)
+    assert in_window(page.locator("tr.taken").bounding_box())
+    if (length, width) == (10, 1280):
+        assert in_window(view) and boxes[0]["height"] >= 36
+
+
+def test_a_tree_that_was_shrunk_to_fit_can_be_read_at_full_size(visit):
+    page = visit(replay(50, num_beams=8).html())
+    end = page.locator(".winner.finished rect")
+    assert count(page, "#full-size") == 0
+    page.keyboard.press("End")
+    assert end.bounding_box()["height"] < 20
+    page.check("#full-size")
+    box = end.bounding_box()
+    assert box["height"] >= 36 and inside(box, page.locator("#view").bounding_box())

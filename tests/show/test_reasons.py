@@ -14,7 +14,7 @@ from minidecode.decoders.hypothesis import Stopping, answer
 from minidecode.decoders.sampling import sample, seeded
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.models.table import Table
-from minidecode.show.labels import width
+from minidecode.show.labels import output_label, width
 from minidecode.show.runs import record_replay
 from minidecode.show.wording import reranking_rule, search_rules
 from minidecode.testing import tiny_model
@@ -51,7 +51,9 @@ def test_bidi_lists_every_beam_with_the_parts_of_its_score(dialogue):
     settings = {"num_beams": 20, "mmi": "bidi", "max_new_tokens": 20}
     (*_, last), printed, run = watch(dialogue, "Where are you going?", **settings)
     [ranking] = run.rankings()
-    assert [row["output"] for row in last["rows"][:-1]] == [c.text for c, _ in ranking]
+    assert [row["output"] for row in last["rows"][:-1]] == [
+        output_label(c.text) for c, _ in ranking
+    ]
     assert [row[""] for row in last["rows"]] == ["✓ answer", *["✕ outranked"] * 19, "greedy"]
     for name in ranking[0].terms:
         assert numbers(last, name) == pytest.approx([p[name] for _, p in ranking], abs=0.005)
@@ -73,7 +75,9 @@ def test_reranked_samples_keep_their_numbers(settings, part):
         PROMPT, 8, do_sample=True, num_return_sequences=run.settings.count, seed=0
     )
     rows = sorted(last["rows"], key=lambda row: int(row["sample"]))
-    assert [row["output"] for row in rows] == [each.text or "(empty)" for each in samples]
+    assert [row["output"] for row in rows] == [
+        output_label(each.text) or "(empty)" for each in samples
+    ]
     scores = [completion.score for completion, _ in run.rankings()[0]]
     assert numbers(last, "score") == pytest.approx(scores, abs=0.005)
     for text in (last["notes"], printed):
@@ -260,7 +264,7 @@ def test_watching_runs_no_filter_again(settings):
 def test_the_text_is_cut_at_a_stop_string_as_the_command_cuts_it(settings):
     stop = MODEL.generate(PROMPT, 8, seed=0, min_new_tokens=8, **settings)[0].text.split()[2]
     (*_, last), _, run = watch(stop=stop, min_new_tokens=8, **settings)
-    assert last["rows"][0]["output"] == (run.completions()[0].text or "(empty)")
+    assert last["rows"][0]["output"] == (output_label(run.completions()[0].text) or "(empty)")
     assert not any(stop in row["output"] for row in last["rows"])
     assert "stop string" in last["notes"]
 
@@ -273,7 +277,7 @@ def test_the_choices_are_compared_whole(settings):
     wholes = sorted((MODEL.score(tokens, PROMPT).logprob for tokens in ids), reverse=True)
     for step in (first, last):
         assert numbers(step, "whole answer") == pytest.approx(wholes, abs=0.006)
-        assert step["rows"][0]["output"] == run.completions()[0].text
+        assert step["rows"][0]["output"] == output_label(run.completions()[0].text)
         assert "compared whole" in step["notes"] and "compared whole" in printed
 
 
@@ -289,12 +293,13 @@ def test_sampled_choices_show_their_chances():
     assert numbers(first, "p final") == pytest.approx(weights / weights.sum(), abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"num_beams": 2}, {"choices": ["Paris", "the moon"]}])
 def test_a_healed_prompt_is_shown_whole_and_its_space_only_once(from_hub, settings):
     smol, prompt = from_hub(), "The capital of France is "
     (first, *_, last), printed, run = watch(smol, prompt, max_new_tokens=3, **settings)
     assert last["rows"][0]["output"] == run.completions()[0].text
-    assert not any(row["output"].startswith(" ") for row in last["rows"])
+    assert not any(row["output"].startswith("␣") for row in last["rows"])
     assert "Token healing took ␣ off" in first["notes"] and printed.count("Token healing took") == 1
     assert "France is<mark>␣</mark>" in show.replay(smol, prompt, 3, **settings).html()
 
@@ -305,3 +310,86 @@ def test_right_to_left_tokens_stay_in_their_columns_in_a_terminal():
     _, _, hebrew, latin = str(frame).splitlines()
     assert "\N{FIRST STRONG ISOLATE}שלום\N{POP DIRECTIONAL ISOLATE}" in hebrew
     assert width(hebrew) == len(latin)
+
+
+def fixed(**probs):
+    """Settings under which each step starts from these probabilities, such as w3=0.5."""
+    logits = np.full(MODEL.vocab_size, -np.inf)
+    for word, p in probs.items():
+        logits[int(word[1:])] = np.log(p)
+    return {"step": lambda prefixes: np.tile(logits, (len(prefixes), 1)), "max_new_tokens": 2}
+
+
+def quarter_three(scores, prompt, output):
+    scores[3] -= np.log(4)
+    return scores
+
+
+def quarter_three_ban_five(scores, prompt, output):
+    scores[5] = -np.inf
+    return quarter_three(scores, prompt, output)
+
+
+@pytest.mark.parametrize(
+    ("settings", "notes"),
+    [
+        (
+            {"adjust": [quarter_three], "top_p": 0.8},
+            [
+                "quarter_three removed nothing. It moved most: ␣w3 from 0.600 to 0.273, "
+                "␣w4 from 0.320 to 0.582, ␣w5 from 0.080 to 0.145",
+                "top_p removed 1 token (14.5% of the mass) and left 2. It moved most: "
+                "␣w5 from 0.145 to 0, ␣w4 from 0.582 to 0.681, ␣w3 from 0.273 to 0.319",
+            ],
+        ),
+        (
+            {"adjust": [quarter_three_ban_five]},
+            ["and left 2. It moved most: ␣w4 from 0.320 to 0.681, ␣w3 from 0.600 to 0.319"],
+        ),
+        (
+            {"adjust": [quarter_three_ban_five], "num_beams": 2},
+            ["score of 1 of the candidates. It moved most: ␣w3 (-1.39), ␣w5 (banned)"],
+        ),
+        ({"logit_bias": {5: 0.001}}, ["It moved no probability by more than 0.001"]),
+    ],
+)
+def test_each_stage_names_the_tokens_that_it_moved_most(settings, notes):
+    (first, *_), printed, _ = watch(**fixed(w3=0.6, w4=0.32, w5=0.08), **settings)
+    for note in notes:
+        assert note in first["notes"] and note in printed
+
+
+@pytest.mark.parametrize("more", [{}, {"num_beams": 2}, {"top_k": 1}])
+def test_an_adjustment_is_named_beside_the_choices_that_it_moved(more):
+    settings = fixed(w0=0.5, w3=0.3, w4=0.2) | {"choices": [" w3", " w4"]}
+    (first, *_), printed, _ = watch(adjust=[quarter_three], **settings, **more)
+    assert numbers(first, "logprob") == pytest.approx(np.log([0.1, 0.15]), abs=0.005)
+    assert numbers(first, "+ quarter_three") == [0, -1.39]
+    for text in (first["notes"], printed):
+        assert "w3 from 0.600 to 0.273" in text
+        assert ("top_k removed 1 choice (27.3% of the mass)" in text) == ("top_k" in more)
+
+
+@pytest.mark.parametrize("more", [{}, {"early_stopping": False}, {"num_beam_groups": 2}])
+def test_a_reranked_search_does_not_claim_that_a_dropped_beam_would_lose(dialogue, more):
+    settings = {"num_beams": 4, "mmi": "bidi", "max_new_tokens": 40} | more
+    steps, printed, _ = watch(dialogue, "Hello.", **settings)
+    for text in (steps[-2]["notes"], steps[-1]["notes"], printed):
+        assert "might have won the reranking" in text
+        assert "could ever beat" not in text and "none would win" not in text
+
+
+def test_choices_that_differ_by_a_space_at_an_edge_look_different(byte_model):
+    choices = ["a b", " a b", "a b ", "  a b"]
+    (first, *_), printed, _ = watch(byte_model, "c", choices=choices, top_k=4)
+    expected = {"a b", "␣a b", "a b␣", "␣␣a b"}
+    assert {row["output"] for row in first["rows"]} == expected
+    assert all(f"  {label}  " in printed for label in expected)
+    (*_, last), _, _ = watch(byte_model, "c", choices=choices, num_beams=4)
+    assert {row["output"] for row in last["rows"]} == expected
+
+
+def test_an_adjustment_adds_nothing_to_an_impossible_choice():
+    settings = fixed(w0=0.5, w3=0.5) | {"choices": [" w3", " w4"], "adjust": [quarter_three]}
+    (first, *_), _, _ = watch(**settings)
+    assert numbers(first, "+ quarter_three") == [-1.39, 0]

@@ -10,15 +10,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from minidecode import Model, filters, load, show
+from minidecode import filters, load, show
 from minidecode.cli.main import main
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
-from minidecode.loading.checkpoint import of_transformer
-from minidecode.loading.codec import Codec
 from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.show.labels import Labels
 from minidecode.show.runs import record_replay
@@ -230,24 +227,9 @@ def test_records_that_are_used_up_are_refused():
         show.replay_records(iter([]), toy)
 
 
-def with_tokenizer(tokenizer):
-    return Model(
-        of_transformer(tiny_model(256).network, Codec("bytes", tokenizer, 256, 64, (0,), (0,)))
-    )
-
-
-def test_each_byte_of_a_character_is_visible():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    byte_level = Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
-    byte_level.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    byte_level.decoder = decoders.ByteLevel()
-    fallback = Tokenizer(
-        models.BPE({f"<0x{b:02X}>": b for b in range(256)}, [], byte_fallback=True)
-    )
-    fallback.decoder = decoders.ByteFallback()
-    for model in map(with_tokenizer, (byte_level, fallback)):
-        labels = map(Labels(model).token, model.encode("€ \n\r\x00"))
-        assert list(labels) == [r"\xe2", r"\x82", r"\xac", "␣", "↵", r"\r", r"\x00"]
+def test_each_byte_of_a_character_is_visible(byte_model):
+    labels = map(Labels(byte_model).token, byte_model.encode("€ \n\r\x00"))
+    assert list(labels) == [r"\xe2", r"\x82", r"\xac", "␣", "↵", r"\r", r"\x00"]
 
 
 def test_too_much_is_refused_before_any_decoding():
@@ -286,6 +268,15 @@ def test_the_command_writes_files_and_prints_the_same(generate, more):
     assert drawn(Path("tree.svg").read_text(encoding="utf-8"), "winner")
 
 
+def test_explain_decodes_the_run_and_keeps_its_results(capsys):
+    run = MODEL.start(PROMPT, 3, min_new_tokens=3)
+    show.explain(run)
+    assert re.findall(r"Token (\d):", capsys.readouterr().out) == ["1", "2", "3"]
+    assert run.completions() == MODEL.generate(PROMPT, 3, min_new_tokens=3)
+    with pytest.raises(ValueError, match="this run has begun"):
+        show.explain(run)
+
+
 def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
     explained = generate("--explain").stdout
     assert explained.startswith("Token 1:") and explained.endswith("\n\n" + generate().stdout)
@@ -303,7 +294,7 @@ def test_explain_prints_tables_and_then_the_text_but_keeps_json_clean(generate):
     ],
 )
 def test_a_bad_path_is_refused_before_the_model_loads(generate, arguments, message):
-    Path("prompts.txt").write_text("w1")
+    Path("prompts.txt").write_text("w1", encoding="utf-8")
     result = generate(*arguments)
     assert result.exit_code and message in result.stderr and not generate.loads
 
@@ -319,8 +310,35 @@ def test_a_failed_write_leaves_the_old_file(monkeypatch, tmp_path):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    (page := tmp_path / "page.html").write_text("old")
+    (page := tmp_path / "page.html").write_text("old", encoding="utf-8")
     monkeypatch.setattr(Path, "write_text", half)
     with pytest.raises(OSError, match=r"page\.html: No space left"):
         garden_path().save_html(page)
-    assert list(tmp_path.iterdir()) == [page] and page.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [page] and page.read_text(encoding="utf-8") == "old"
+
+
+def toy_records():
+    return beam_search(toy, (), Stopping(5, toy.eos), width=2)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda: show.replay(toy, ""), r"not Table.*replay_records.*Spy"),
+        (lambda: show.replay(MODEL.step(), PROMPT), r"replay_records.*Spy"),
+        (lambda: show.replay("shakespeare", PROMPT), r"minidecode\.load"),
+        (lambda: show.explain(MODEL), r"model\.start"),
+        (lambda: show.explain(MODEL.generate(PROMPT, 1)), r"model\.start"),
+        (lambda: show.explain(toy_records()), "replay_records"),
+        (lambda: show.replay_records(MODEL, PROMPT), r"use show\.replay"),
+        (lambda: show.replay_records(MODEL.start(PROMPT), MODEL), r"\.records"),
+        (lambda: show.replay_records(answer(toy_records()), toy), r"not Hypothesis.*Spy"),
+        (lambda: show.replay_records(toy_records(), MODEL.step()), "a model or a toy table"),
+        (lambda: show.replay_records(toy_records(), toy, greedy=toy_records()), r"\[0\]"),
+        (lambda: show.Spy(MODEL, MODEL), r"model\.step\(\)"),
+        (lambda: show.Spy(MODEL.step(), MODEL.step()), "a model or a toy table"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_gets_an_error_that_says_what_to_pass(call, advice):
+    with pytest.raises(ValueError, match=advice):
+        call()
