@@ -19,6 +19,7 @@ SMALL = 160_000  # weights in a matrix; for fewer, the copy is cheap
 THREADED = 460_800  # OpenBLAS shares a matrix-vector product between cores from this many weights
 TINY = 1_000_000  # the most multiplications that the kernel for tiny products takes on
 BAND = 2048  # outputs, few enough that their results stay in the processor's cache
+HEAD_START = 200_000  # the weights that this thread gets through while the others wake
 MAX_THREADS = 4  # strips wait on memory, so more would only take longer to wake
 
 
@@ -78,7 +79,7 @@ def in_strips(weight: Array, x: Array) -> Array:
     With AVX-512, OpenBLAS has a kernel for tiny products that copies nothing. A strip takes one row
     from each quarter or sixth of the matrix, so memory is read as a few long runs, and prefetched.
     """
-    if len(x) <= 6:  # the kernel is quickest with x as it is
+    if len(x) <= 12:  # the kernel is quickest with x as it is
         height, columns = 4, np.ascontiguousarray(x).T
     else:  # or with x.T padded to a multiple of 16 columns
         height, columns = 6, np.ascontiguousarray(_padded(x, 16).T)
@@ -92,9 +93,9 @@ def in_strips(weight: Array, x: Array) -> Array:
 
     pool, count = threads.POOL.get(), min(threads.cores(), MAX_THREADS)
     assert pool
-    own, *others = [slice(len(out) * i // count, len(out) * (i + 1) // count) for i in range(count)]
-    futures = [pool.submit(multiply, part) for part in others]
-    multiply(own)
+    size = int(len(out) * max(0, 1 - HEAD_START / weight.size) / count)  # for each other thread
+    futures = [pool.submit(multiply, slice(i * size, (i + 1) * size)) for i in range(count - 1)]
+    multiply(slice((count - 1) * size, None))
     result[whole:] = weight[whole:] @ columns
     for future in futures:
         future.result()

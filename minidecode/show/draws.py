@@ -62,6 +62,8 @@ class DrawFrames:
         stages = {"the model": logits} | self.log.scores.get(hypothesis.parent, {})
         scores = {name: on_host(stage) for name, stage in stages.items()}
         drawn_from = self.log.probs.get(sample.number) if one_draw else None
+        if drawn_from is not None and drawn_from.shape != logits.shape:  # it was not over tokens
+            drawn_from = None
         if drawn_from is not None:
             last = list(scores.values())[-1]
             removed = (on_host(drawn_from) == 0) & (softmax(last) > 1e-30)

@@ -23,6 +23,7 @@ ROUTES = ["in_blocks", "weights_first", "in_strips"]
         ("Haswell", 97, None),
         ("SkylakeX", 4, "in_blocks"),
         ("SkylakeX", 5, "in_strips"),
+        ("SkylakeX", 12, "in_strips"),
         ("SkylakeX", 17, "in_strips"),
         ("SkylakeX", 64, "in_strips"),
         ("SkylakeX", 65, "weights_first"),
