@@ -37,8 +37,11 @@ class Commands(click.Group):
             if own_code.raised_in_own_code(error):
                 raise
             message = str(error)
-            if getattr(error, "errno", None) == errno.ENOSPC:  # or Python would retry as it exits
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            if _is_a_closed_pipe_on_windows(error):
+                _discard_output()
+                sys.exit(1)
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                _discard_output()
         click.echo(f"Error: {printable(message)}", err=True)
         sys.exit(1)
 
@@ -49,6 +52,17 @@ class Commands(click.Group):
             return super().invoke(ctx)
         finally:
             sys.stdout.flush()  # so that a failure to write is reported like any other
+
+
+def _is_a_closed_pipe_on_windows(error: Exception) -> bool:
+    """Windows reports one as an invalid argument, so click does not recognise it."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
+    return is_invalid and os.name == "nt"
+
+
+def _discard_output() -> None:
+    """Or Python would try again, as it exits, to write what it could not."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @click.group(

@@ -34,7 +34,8 @@ def lines(result):
 def test_generate_prints_the_prompt_and_then_the_text(run, tiny):
     result = run("generate", "ab", "--top-p", "0.9", "--seed", "0")
     text = tiny.generate("ab", top_p=0.9, seed=0)[0].text
-    assert (result.stdout_bytes.decode(), result.stderr) == (printable(f"ab{text}") + "\n", "")
+    expected = (printable(f"ab{text}") + "\n").replace("\n", os.linesep)
+    assert (result.stdout_bytes.decode(), result.stderr) == (expected, "")
 
 
 def test_json_has_the_fields_of_a_completion(run, tiny):
@@ -256,13 +257,25 @@ def test_a_full_disk(command, more):
     assert (done.returncode, done.stderr) == (1, "Error: [Errno 28] No space left on device\n")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("more", [[], ["--json"]])
+def test_a_closed_pipe(command, more):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command + more, **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 1
+
+
 @pytest.mark.parametrize("how, message", [("close", b""), ("interrupt", b"Aborted!")])
-def test_a_closed_pipe_and_ctrl_c(command, how, message):
+def test_a_closed_pipe_and_ctrl_c_while_streaming(command, how, message):
     def hear_ctrl_c():  # a background job inherits "ignore"
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": hear_ctrl_c}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    if how == "interrupt":
+        if sys.platform == "win32":
+            pytest.skip("needs POSIX signals")
+        pipes["preexec_fn"] = hear_ctrl_c
     with subprocess.Popen([*command, "--min-new-tokens", "2000"], **pipes) as process:
         process.stdout.read(3)
         process.stdout.close() if how == "close" else process.send_signal(signal.SIGINT)
