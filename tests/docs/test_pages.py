@@ -55,7 +55,7 @@ def matches(shown, printed):
 
 
 def name(page):
-    return str(page.relative_to(ROOT))
+    return page.relative_to(ROOT).as_posix()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -81,10 +81,9 @@ def test_examples(page, tmp_path, from_hub):
         pytest.importorskip("transformers")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     (tmp_path / "example.py").write_text(program(page), "utf-8")
-    how = {
-        "cwd": tmp_path,
-        "env": os.environ | {"PATH": path, "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"},
-    }
+    # Output is UTF-8, as on a console. Files keep the system's encoding, as they do for a reader.
+    settings = {"PATH": path, "PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8"}
+    how = {"cwd": tmp_path, "env": os.environ | settings}
     done = subprocess.run([sys.executable, "example.py"], input=b"", capture_output=True, **how)
     assert done.returncode == 0, done.stderr.decode()
     outputs = done.stdout.decode().replace("\r\n", "\n").split(DIVIDER)
