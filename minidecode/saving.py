@@ -4,8 +4,8 @@ import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 
 def writable(path: str | Path) -> Path:
@@ -22,18 +22,21 @@ def writable(path: str | Path) -> Path:
 
 def write(path: str | Path, content: str | bytes) -> None:
     real = writable(path)
+    # Not in a temporary folder: on Windows, a file keeps that folder's owner-only permissions.
+    aside = real.with_name(f".saving-{uuid4().hex}")
     try:
-        with TemporaryDirectory(dir=real.parent, prefix=".saving-") as folder:
-            aside = Path(folder, real.name)
-            if isinstance(content, str):
-                aside.write_text(content, encoding="utf-8")
-            else:
-                aside.write_bytes(content)
-            if real.exists():
-                aside.chmod(real.stat().st_mode)
-            aside.replace(real)
+        aside.touch()
+        if real.exists():
+            aside.chmod(real.stat().st_mode)
+        if isinstance(content, str):
+            aside.write_text(content, encoding="utf-8")
+        else:
+            aside.write_bytes(content)
+        aside.replace(real)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        aside.unlink(missing_ok=True)
 
 
 def write_figure(path: Path, figure: Any) -> None:
