@@ -34,7 +34,10 @@ def cupy(request, monkeypatch):
 
 @pytest.fixture
 def both(cupy, folder):
-    return minidecode.load(folder), minidecode.load(folder, device="cuda")
+    models = [minidecode.load(folder), minidecode.load(folder, device="cuda")]
+    yield models
+    models.clear()  # deleting a model calls the device, which may be simulated only until now
+    gc.collect()
 
 
 def assert_close(on_device, on_host):
