@@ -31,7 +31,7 @@ UNNAMED = "part of an expression"
 NOT_FOUND = "not found"
 WRONG_ORDER = f"{NOT_FOUND}: its numbers are in the wrong order"
 IMPLIED = "not stored, but a later value that is computed from it is right"
-UNCHECKED = "cannot be checked, as your code never stores it in this layout. It may be the mistake"
+UNCHECKED = "cannot be checked, as your code never stores it in this layout"
 LEGEND = """\
 These are the right values, in order. Below each name: its shape, its last numbers, and where your
 code has it. Start at the first that is not found: your code gets it wrong, or never stores it."""
@@ -233,11 +233,12 @@ def _right_slices(right: Array, variables: list[Variable]) -> str:
 
 
 def _multiple(right: Array, variables: list[Variable]) -> str:
-    """A variable whose last row is a constant times the right one, if there is any."""
+    """The last variable whose last row is a constant times the right one, if there is any."""
     row = right.reshape(-1, right.shape[-1])[-1]
     if len(row) < MIN_NUMBERS or not row.all():
         return ""
-    for place, arrays, _ in variables:
+    # An earlier one may only be waiting for its factor. One with a name is easier to find.
+    for place, arrays, _ in sorted(variables[::-1], key=lambda each: UNNAMED in each.place):
         for array in arrays:
             if array.shape[-1:] == row.shape and array.size:
                 ratios = array.flat[-len(row) :] / row

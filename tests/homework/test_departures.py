@@ -136,6 +136,8 @@ NEARLY_RIGHT = [
      r"q @ k.T .* right for head 0 and 3"),
     ("-np.inf), 1)", "-np.inf), 2)", r"the attention weights.* right for position 2$"),
     ("np.sqrt(q.shape[-1])", "np.sqrt(24)", r"q @ k.T .* `scores` .* is 0.5 times the right one"),
+    ("/ np.sqrt(q.shape[-1])", "\n    scores = scores / np.sqrt(24)",
+     r"q @ k.T .* `scores` .* is 0.5 times the right one"),
     ("rope(k, np.arange(n)", "rope(k, -np.arange(n)", r"k after rope .* right for position 0$"),
 ]
 # fmt: on
