@@ -238,7 +238,8 @@ def _multiple(right: Array, variables: list[Variable]) -> str:
     if len(row) < MIN_NUMBERS or not row.all():
         return ""
     # An earlier one may only be waiting for its factor. One with a name is easier to find.
-    for place, arrays, _ in sorted(variables[::-1], key=lambda each: UNNAMED in each.place):
+    named_last = sorted(variables, key=lambda each: UNNAMED not in each.place)
+    for place, arrays, _ in reversed(named_last):
         for array in arrays:
             if array.shape[-1:] == row.shape and array.size:
                 ratios = array.flat[-len(row) :] / row
