@@ -16,8 +16,8 @@ def test_a_trace_holds_what_the_cache_holds_and_what_the_step_returns():
     logits = cache([trace.tokens[:length] for length in range(1, 5)])
     assert trace.tokens == (1, 3, 2, 2)
     np.testing.assert_allclose(trace.logits, logits, atol=1e-5)
-    np.testing.assert_allclose(trace.keys, cache.keys, atol=1e-5)
-    np.testing.assert_allclose(trace.values, cache.values, atol=1e-5)
+    np.testing.assert_allclose(trace.keys, list(cache.keys.values()), atol=1e-5)
+    np.testing.assert_allclose(trace.values, list(cache.values.values()), atol=1e-5)
     assert "hidden (4, 4, 16), attention (3, 6, 4, 4), keys (3, 2, 4, 4)" in repr(trace)
 
 
