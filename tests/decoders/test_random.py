@@ -213,6 +213,7 @@ def test_gumbel_max_is_independent_across_rows():
 
 
 @pytest.mark.parametrize("width", [2, 3])
+@pytest.mark.slow
 def test_stochastic_beam_search_samples_without_replacement(width):
     toy, adjust = ToyModel(3, seed=3), filtered(partial(filters.temperature, t=0.8))
     truth = sequence_distribution(toy, (), THREE, adjust=adjust)

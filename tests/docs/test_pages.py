@@ -65,14 +65,8 @@ def test_commands_suit_any_shell(page):
     assert re.findall(r"(?m)'|&&|\|\||<|\$|\\$", re.sub(r'"[^"$]*"', "", "".join(scripts))) == []
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[] if page == ROOT / "README.md" else pytest.mark.slow)
-        for page in filter(program, PAGES)
-    ],
-    ids=name,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=name)
 def test_examples(page, tmp_path, from_hub):
     from_hub()
     if "figures" in program(page):

@@ -100,6 +100,7 @@ print(moment)
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_the_threading_leaves_later_calls_working():
     command = [sys.executable, "-c", CTRL_C_AT_EVERY_LINE]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -74,6 +74,7 @@ def test_sampling_follows_each_filter(settings, chain):
 
 
 @pytest.mark.parametrize("name", ["gumbel", "draft", "lookup"])
+@pytest.mark.slow
 def test_other_ways_to_draw_give_the_same_distribution(name):
     check(truth(*WARM_NUCLEUS), temperature=1.5, top_p=0.85, **RANDOM[name])
 
@@ -83,6 +84,7 @@ def test_mirostat_follows_its_enumeration():
 
 
 @pytest.mark.parametrize("name", ["inverse CDF", "draft"])
+@pytest.mark.slow
 def test_penalties_come_before_the_filters(name):
     def penalise(row, prompt, output):
         row = filters.repetition_penalty(filters.logit_bias(row, {2: 1.0}), prompt + output, 1.5)
@@ -105,6 +107,7 @@ def test_contrastive_sampling():
 
 @pytest.mark.parametrize("name", ["inverse CDF", "gumbel", "draft"])
 @pytest.mark.parametrize("t", [1.0, 3.0])
+@pytest.mark.slow
 def test_choices_are_drawn_in_proportion_to_their_whole_probability(name, t):
     weights = {tokens: truth()[tokens] ** (1 / t) for tokens in [(1, 0), (1, 2, 0), (3, 0)]}
     expected = {tokens: weight / sum(weights.values()) for tokens, weight in weights.items()}

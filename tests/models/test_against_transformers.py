@@ -200,6 +200,7 @@ def test_a_long_text_is_scored_as_in_transformers_own_windows(tmp_path, window, 
     assert score.logprob == pytest.approx(total, abs=1e-2)
 
 
+@pytest.mark.slow
 def test_gpt2_on_repeated_text_has_the_same_log_probabilities(from_hub):
     """Here float32 shifts whole rows of logits by over 1e-3, in transformers too."""
     model, reference = from_hub("openai-community/gpt2"), oracle("openai-community/gpt2")
