@@ -21,22 +21,33 @@ def writable(path: str | Path) -> Path:
 
 
 def write(path: str | Path, content: str | bytes) -> None:
-    real = writable(path)
-    # Not in a temporary folder: on Windows, a file keeps that folder's owner-only permissions.
-    aside = real.with_name(f".saving-{uuid4().hex}")
+    write_all({Path(path): content})
+
+
+def write_all(contents: Mapping[Path, str | bytes]) -> None:
+    """Write each file aside, and only then rename them, so that a full disk changes none."""
+    renames = {}
     try:
-        aside.touch()
-        if real.exists():
-            aside.chmod(real.stat().st_mode)
-        if isinstance(content, str):
-            aside.write_text(content, encoding="utf-8")
-        else:
-            aside.write_bytes(content)
-        aside.replace(real)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror}") from error
+        for path, content in contents.items():
+            real = writable(path)
+            # Not in a temporary folder: on Windows, the file would keep its owner-only permissions.
+            aside = real.with_name(f".saving-{uuid4().hex}")
+            renames[aside] = real
+            try:
+                aside.touch()
+                if real.exists():
+                    aside.chmod(real.stat().st_mode)
+                if isinstance(content, str):
+                    aside.write_text(content, encoding="utf-8")
+                else:
+                    aside.write_bytes(content)
+            except OSError as error:
+                raise OSError(f"cannot write {path}: {error.strerror}") from error
+        for aside, real in renames.items():
+            aside.replace(real)
     finally:
-        aside.unlink(missing_ok=True)
+        for aside in renames:
+            aside.unlink(missing_ok=True)
 
 
 def write_figure(path: Path, figure: Any) -> None:
@@ -55,10 +66,4 @@ def write_new(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     for name in contents:
         require_new(folder / name)
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        for name, content in contents.items():
-            write(folder / name, content)
-    except BaseException:
-        for name in contents:
-            (folder / name).unlink(missing_ok=True)
-        raise
+    write_all({folder / name: content for name, content in contents.items()})

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from minidecode.loading.rnn import HEADER
 from minidecode.models.rnn.common import RNNConfig
 from minidecode.models.rnn.layers import Parameters
-from minidecode.saving import write
+from minidecode.saving import write_all
 from minidecode.training.loop import TrainingStep, Validation
 
 MODEL_FILES = ("model.safetensors", "tokenizer.json", "config.json")
@@ -26,9 +26,13 @@ def save_checkpoint(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     float16 = {name: np.ascontiguousarray(array, np.float16) for name, array in weights.items()}
-    write(folder / "model.safetensors", save(float16))
-    write(folder / "tokenizer.json", tokenizer.to_str() + "\n")
-    write(folder / "config.json", json.dumps(HEADER | asdict(config), indent=2) + "\n")
+    write_all(
+        {
+            folder / "model.safetensors": save(float16),
+            folder / "tokenizer.json": tokenizer.to_str() + "\n",
+            folder / "config.json": json.dumps(HEADER | asdict(config), indent=2) + "\n",
+        }
+    )
 
 
 def keep_best(
