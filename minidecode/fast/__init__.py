@@ -1,4 +1,4 @@
-"""The parts that change the cost and never the answer. `load(name, fast=False)` uses none of them.
+"""The parts that change the cost and never the answer. `load(name, fast=False)` turns them off.
 
     tree.py        the KV cache that runs by default     storage.py   where it keeps its arrays
     rnn.py         the same job for an RNN               batching.py  many decoders, one batch
