@@ -2,7 +2,7 @@ import os
 from functools import lru_cache
 
 import pytest
-from checkpoints import write_llama
+from checkpoints import write_llama, write_t5
 from hypothesis import HealthCheck, settings
 
 import minidecode
@@ -21,6 +21,11 @@ def folder(tmp_path):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return minidecode.load(write_llama(tmp_path_factory.mktemp("tiny")))
+
+
+@pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory):
+    return minidecode.load(write_t5(tmp_path_factory.mktemp("t5")))
 
 
 @pytest.fixture(scope="session")

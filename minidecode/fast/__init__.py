@@ -1,7 +1,7 @@
 """The parts that change the cost and never the answer. `load(name, fast=False)` turns them off.
 
     tree.py        the KV cache that runs by default     storage.py   where it keeps its arrays
-    rnn.py         the same job for an RNN               batching.py  many decoders, one batch
+    t5.py, rnn.py  the same job for encoder-decoders     batching.py  many decoders, one batch
     products.py    quicker ways to do x @ weight.T       threads.py   a large pass on every core
     graphs.py      the tree cache on a GPU               cuda.py      CuPy and its memory
 

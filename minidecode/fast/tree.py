@@ -15,17 +15,19 @@ Zheng et al. 2024, "SGLang", serve many users from such a tree.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from minidecode.fast import products, threads
 from minidecode.fast.storage import Storage, Tree, as_index
-from minidecode.models.layers import causal_mask, grouped_query_attention
+from minidecode.models.layers import grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
+
+Item = TypeVar("Item")
 
 ROOT = -1
 # These three keep the arrays of a pass small enough for the processor's cache.
@@ -59,7 +61,7 @@ class TreeCache:
         branches = []
         for leaf, path in paths.items():
             branches += self.grow(tree, leaf, path)
-        for one_pass in passes(branches):
+        for one_pass in passes(branches, lambda branch: len(branch.tokens)):
             self.run(one_pass)
         self.tree = tree
         self.computed += sum(len(branch.tokens) for branch in branches)
@@ -127,7 +129,7 @@ class Batch:
         positions = np.arange(length - new, length)
         paths = np.array([branch.path for branch in branches])  # (B, S)
         self.paths = as_index(paths)
-        self.mask = causal_mask(network.array(positions), length, network.window)  # (N, S)
+        self.mask = network.mask(network.array(positions), length)  # (N, S)
         # One of each for every new token, branch after branch: (B * N,)
         self.tokens = np.array([branch.tokens for branch in branches]).ravel()
         self.positions = np.tile(positions, len(branches))
@@ -165,16 +167,16 @@ def leaves(prefixes: Sequence[Tokens]) -> dict[Tokens, Tokens]:
     return leaf_of
 
 
-def passes(branches: Sequence[Branch]) -> list[list[Branch]]:
-    """The branches in order, in lists of at most `PASS_TOKENS` new tokens."""
-    lists: list[list[Branch]] = []
+def passes(items: Sequence[Item], tokens_in: Callable[[Item], int]) -> list[list[Item]]:
+    """The items in order, in lists of at most `PASS_TOKENS` tokens."""
+    lists: list[list[Item]] = []
     room = 0
-    for branch in branches:
-        if len(branch.tokens) > room:
+    for item in items:
+        if tokens_in(item) > room:
             lists.append([])
             room = PASS_TOKENS
-        lists[-1].append(branch)
-        room -= len(branch.tokens)
+        lists[-1].append(item)
+        room -= tokens_in(item)
     return lists
 
 

@@ -15,8 +15,9 @@ from minidecode.fast import cuda, graphs, products
 from minidecode.fast.batching import Limits
 from minidecode.fast.rnn import Memo
 from minidecode.fast.storage import slot_bytes
+from minidecode.fast.t5 import T5Cache
 from minidecode.fast.tree import TreeCache
-from minidecode.loading.codec import Codec, RNNCodec
+from minidecode.loading.codec import Codec, RNNCodec, T5Codec
 from minidecode.loading.files import Files
 from minidecode.loading.rnn import load_rnn
 from minidecode.loading.template import Template
@@ -25,8 +26,9 @@ from minidecode.loading.tokenizer import (
     add_listed_tokens,
     add_nothing_after_a_prompt,
     read_tokenizer,
+    split_at_whitespace,
 )
-from minidecode.models import gpt2, llama
+from minidecode.models import gpt2, llama, t5
 from minidecode.models.cache import KVCache
 from minidecode.models.config import Config
 from minidecode.models.rnn.network import RNN
@@ -37,6 +39,7 @@ from minidecode.step import Array, Step, Tokens
 
 # For each model_type of a transformer, the function that builds it.
 FAMILIES = {"gpt2": gpt2.build, **dict.fromkeys(llama.MODEL_TYPES, llama.build)}
+LANGUAGE_MODELS = "ForCausalLM|LMHeadModel|GPT2Model|T5ForConditionalGeneration"
 
 
 class Network(Protocol):
@@ -57,7 +60,8 @@ class Checkpoint:
     fast_cache: Callable[[], Step]
     limits: Limits
     trace: Callable[[Tokens], Trace] | None = None
-    # Where it looked in the source (T, S), to write each token of a prefix's output.
+    # Where it looked in the source to write each token of a prefix's output: (T, S) for an RNN,
+    # and (layers, H, T, S) for T5.
     cross_attention: Callable[[Tokens], Array] | None = None
 
 
@@ -70,10 +74,10 @@ def read_checkpoint(name: str | Path, device: str = "cpu", fast: bool = True) ->
     _refuse_adapter(files)
     files.need("config.json")
     config = Config(files.json("config.json"))
-    family = config.choice("model_type", "minidecode-rnn", *FAMILIES, required=True)
+    family = config.choice("model_type", "minidecode-rnn", "t5", *FAMILIES, required=True)
     config.choice("quantization_config", None)
     kinds = config.values.get("architectures")
-    if kinds and not re.search("ForCausalLM|LMHeadModel|GPT2Model", str(kinds)):
+    if kinds and not re.search(LANGUAGE_MODELS, str(kinds)):
         raise ValueError(f"config.json: the architectures {kinds} are not language models")
     if family == "minidecode-rnn":
         return _read_rnn(files, to_device)
@@ -81,24 +85,30 @@ def read_checkpoint(name: str | Path, device: str = "cpu", fast: bool = True) ->
     tokenizer = read_tokenizer(files.need("tokenizer.json"))
     tensors = Tensors(files, to_device)
     matmul = (cuda.matmul if device == "cuda" else products.matmul) if fast else np.matmul
-    network = FAMILIES[family](config, Weights(tensors, files.name, tensors.stack, matmul))
+    weights = Weights(tensors, files.name, tensors.stack, matmul)
+    if family == "t5":
+        return _read_t5(files, config, tokenizer, t5.build(config, weights), device)
+    network = FAMILIES[family](config, weights)
+    add_nothing_after_a_prompt(tokenizer)
     return of_transformer(network, _read_codec(files, config, tokenizer, network), device)
 
 
 def of_transformer(network: Transformer, codec: Codec, device: str = "cpu") -> Checkpoint:
-    fast_cache: Callable[[], Step] = partial(TreeCache, network)
-    # Two rows of 50,000 logits stay in the processor's cache while they are filtered.
-    samples = min(max(1, 2**17 // network.vocab_size), 192)
-    limits = Limits(rows=192, tokens=2**30 // slot_bytes(network), samples=samples)
-    if device == "cuda":
-        fast_cache, limits = graphs.GraphCaches(network), limits._replace(rows=256, samples=256)
-    plain_cache = partial(KVCache, network)
+    fast_cache = graphs.GraphCaches(network) if device == "cuda" else partial(TreeCache, network)
+    plain_cache, limits = partial(KVCache, network), _limits(network, device)
     return Checkpoint(network, codec, plain_cache, fast_cache, limits, partial(trace, network))
+
+
+def _limits(network: Transformer, device: str) -> Limits:
+    tokens = 2**30 // slot_bytes(network)
+    if device == "cuda":
+        return Limits(rows=256, tokens=tokens, samples=256)
+    # Two rows of 50,000 logits stay in the processor's cache while they are filtered.
+    return Limits(rows=192, tokens=tokens, samples=min(max(1, 2**17 // network.vocab_size), 192))
 
 
 def _read_codec(files: Files, config: Config, tokenizer: Tokenizer, network: Network) -> Codec:
     special_tokens = add_listed_tokens(tokenizer, files)
-    add_nothing_after_a_prompt(tokenizer)
     template = Template(files, tokenizer, special_tokens)
     generation = Config(files.json("generation_config.json"))
 
@@ -111,6 +121,22 @@ def _read_codec(files: Files, config: Config, tokenizer: Tokenizer, network: Net
 
     bos, eos = ids("bos_token")[:1], ids("eos_token", *template.end_of_turn())
     return Codec(files.name, tokenizer, network.vocab_size, network.context, bos, eos, template)
+
+
+def _read_t5(
+    files: Files, config: Config, tokenizer: Tokenizer, network: t5.T5, device: str
+) -> Checkpoint:
+    split_at_whitespace(tokenizer)
+    eos = _read_codec(files, config, tokenizer, network).eos
+    sizes = network.vocab_size, network.context
+    return Checkpoint(
+        network,
+        T5Codec(files.name, tokenizer, *sizes, (network.start,), eos),
+        plain_cache=partial(t5.SourceCache, network),
+        fast_cache=partial(T5Cache, network),
+        limits=_limits(network.decoder, device),
+        cross_attention=network.attention,
+    )
 
 
 def _read_rnn(files: Files, to_device: Callable[[Array], Array]) -> Checkpoint:

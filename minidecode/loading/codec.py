@@ -1,6 +1,6 @@
 """A codec stands between a network and text: how a prompt becomes a prefix, and an output text.
 
-All that differs in this between a transformer and an encoder-decoder is in the two classes here.
+All that differs in this between a transformer and an encoder-decoder is in the classes here.
 """
 
 import operator
@@ -142,17 +142,11 @@ class Codec:
         return texts.encode(self.tokenizer, "a", special=False)
 
 
-class RNNCodec(Codec):
-    """A prefix is the source, the begin-of-message token, and then the output."""
+class SourceCodec(Codec):
+    """An encoder-decoder's. A prefix is the source, then `bos`, and then the output."""
 
     continues_prompt = False
     reply_length = None
-    chat_turns = 3  # as many as the dialogue models were trained to read
-
-    def __init__(self, name: str, tokenizer: Tokenizer, network: RNN) -> None:
-        super().__init__(name, tokenizer, network.vocab_size, network.context, (BOM,), (EOM,))
-        self.network = network
-        self.has_latent, self.reversible = network.config.latent_size > 0, network.config.reversible
 
     def prompt_ids(self, prompt: Prompt) -> Tokens:
         ids = super().prompt_ids(prompt)
@@ -160,6 +154,37 @@ class RNNCodec(Codec):
 
     def history(self, prefix: Tokens) -> Tokens:
         return prefix[prefix.index(self.bos[0]) + 1 :] if self.bos[0] in prefix else ()
+
+    def tokens_to_score(self, prefix: Tokens, text: str) -> Tokens:
+        return self.encode_after((), text) + self.eos[:1]  # an output has to end
+
+    def usual_length(self, prefix: Tokens) -> int:
+        return max(50, 2 * len(prefix))  # room to rewrite a long source
+
+
+class T5Codec(SourceCodec):
+    """The tokenizer ends each source with EOS, and `bos` is T5's start token."""
+
+    def encode(self, text: str) -> Tokens:
+        source = super().encode(text)
+        if self.bos[0] in source:
+            raise ValueError(
+                f"a prompt for {self.name} cannot hold {self.decode(self.bos)}, "
+                "which marks the start of the output"
+            )
+        return source + self.bos
+
+    def prompt_ids(self, prompt: Prompt) -> Tokens:
+        return super().prompt_ids("" if prompt == () else prompt)
+
+
+class RNNCodec(SourceCodec):
+    chat_turns = 3  # as many as the dialogue models were trained to read
+
+    def __init__(self, name: str, tokenizer: Tokenizer, network: RNN) -> None:
+        super().__init__(name, tokenizer, network.vocab_size, network.context, (BOM,), (EOM,))
+        self.network = network
+        self.has_latent, self.reversible = network.config.latent_size > 0, network.config.reversible
 
     def encode_chat(
         self, messages: Messages, variables: Variables | None = None, continuing: bool = False
@@ -171,12 +196,6 @@ class RNNCodec(Codec):
         turns = [" ".join(message["content"].split()) for message in messages]
         begun = self.encode_after((), turns.pop()) if continuing else ()
         return self.encode("\n".join(turns[-self.chat_turns :])) + begun
-
-    def tokens_to_score(self, prefix: Tokens, text: str) -> Tokens:
-        return self.encode_after((), text) + self.eos  # a message has to end
-
-    def usual_length(self, prefix: Tokens) -> int:
-        return max(50, 2 * len(prefix))  # room to rewrite a long source
 
     def with_latent(self, prefix: Tokens, seed: Iterable[int]) -> Tokens:
         token = self.network.latent_token(int(np.random.default_rng(list(seed)).integers(2**62)))

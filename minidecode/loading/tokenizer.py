@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, models, processors
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors
 
 from minidecode.loading.files import Files
 from minidecode.loading.hub import repair_advice
@@ -72,6 +72,14 @@ def add_nothing_after_a_prompt(tokenizer: Tokenizer) -> None:
         before = wrapped.ids[: wrapped.special_tokens_mask.index(0)]
         start = {"id": "start", "ids": before, "tokens": wrapped.tokens[: len(before)]}
         tokenizer.post_processor = processors.TemplateProcessing("start $A", None, [start])
+
+
+def split_at_whitespace(tokenizer: Tokenizer) -> None:
+    """T5 never saw a space as a word of its own, but Flan-T5's file makes one of a final space."""
+    if isinstance(marking := tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), marking]
+        )
 
 
 def _default_tokens(

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidecode.models.layers import causal_mask, grouped_query_attention
+from minidecode.models.layers import grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
 
@@ -37,7 +37,7 @@ class KVCache:
         # because the logits come from it.
         reused = shared_length(self.tokens, prefix[:-1])
         positions = network.array(range(reused, len(prefix)))
-        mask = causal_mask(positions, len(prefix), network.window)
+        mask = network.mask(positions, len(prefix))
         keys, values = {}, {}
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:

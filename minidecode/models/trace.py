@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidecode.models.layers import attention, causal_mask, grouped_query_attention
+from minidecode.models.layers import attention, grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
 
@@ -51,7 +51,7 @@ def trace(network: Transformer, tokens: Tokens) -> Trace:
     network.check(tokens)
     hidden, weights, keys, values = _allocate(network, len(tokens))
     positions = network.array(range(len(tokens)))
-    mask = causal_mask(positions, len(tokens), network.window)
+    mask = network.mask(positions, len(tokens))
     identity = network.array(np.eye(len(tokens), dtype=np.float32))
 
     def watch(layer: int, x: Array) -> None:

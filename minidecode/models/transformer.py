@@ -49,6 +49,10 @@ class Transformer(ABC):
     def final_norm(self, x: Array) -> Array:
         """The norm that comes after the last block."""
 
+    def mask(self, positions: Array, length: int) -> Array:
+        """What attention adds to its scores, for tokens at these positions among `length`."""
+        return causal_mask(positions, length, self.window)
+
     def uncached_step(self, prefixes: Sequence[Tokens]) -> Array:
         """Run each prefix from its first token, and keep nothing."""
         return np.concatenate([self.logits_after(prefix) for prefix in prefixes])
@@ -56,7 +60,7 @@ class Transformer(ABC):
     def logits_after(self, prefix: Tokens) -> Array:
         self.check(prefix)
         positions = self.array(range(len(prefix)))
-        mask = causal_mask(positions, len(prefix), self.window)
+        mask = self.mask(positions, len(prefix))
 
         def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
             return grouped_query_attention(q[None], k[None], v[None], mask)[0]  # a batch of one

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import simulated_gpu
-from checkpoints import write_llama
+from checkpoints import write_llama, write_t5
 
 import minidecode
 from minidecode import filters
@@ -131,6 +131,21 @@ def test_bundled_models(cupy, name):
             gpu.generate(prompts, 8, **settings)[0].text
             == cpu.generate(prompts, 8, **settings)[0].text
         )
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_t5(cupy, tmp_path, fast):
+    cpu, gpu = (minidecode.load(write_t5(tmp_path), device, fast) for device in ("cpu", "cuda"))
+    prompts = ["A longer source, of several words", "Hi"]
+    for settings in [{}, {"num_beams": 3}, {"top_k": 5, "seed": 0, "num_return_sequences": 2}]:
+        ours, theirs = ([c.tokens for c in m.generate(prompts, 4, **settings)] for m in (gpu, cpu))
+        assert ours == theirs
+    prefix = (*cpu.encode("Hi"), 7, 8, 9)
+    assert_close(gpu.step(cache=False)([prefix]), cpu.step()([prefix]))
+    assert_close(gpu.network.attention(prefix), cpu.network.attention(prefix))
+    assert gpu.score("abc", "Hi").logprob == pytest.approx(cpu.score("abc", "Hi").logprob, abs=1e-3)
+    del gpu  # while the device, which may be simulated, is still there
+    gc.collect()
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ def logits(folder):
 @pytest.mark.parametrize(
     "change, named",
     [
-        ({"model_type": "t5"}, "t5"),
+        ({"model_type": "bart"}, "bart"),
         ({"model_type": None}, "model_type"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ({"hidden_act": "relu"}, "hidden_act"),

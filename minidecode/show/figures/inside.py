@@ -35,20 +35,27 @@ def attention(
     """Where each token looked. The output is one that the model wrote after the prompt.
 
     For a transformer, a panel for each of the `heads` (by default all) of a `layer` (by default 0).
-    For an RNN with attention, where it looked in the prompt as it wrote each token of the output.
+    For T5 or an RNN with attention, where it looked in the prompt as it wrote each token of the
+    output. For T5 that is the mean over the `heads` and the `layer`, by default over all of them.
     """
     require(model, Model, A_MODEL)
     if output is not None:
         require(output, Completion, "one output, such as model.generate(prompt)[0]")
     if not (cross_attention := model.checkpoint.cross_attention):
         return _attention_heads(model, prompt, output, layer or 0, heads)
-    if output is None or layer is not None or heads is not None:
-        raise ValueError(
-            f"{model.name} attends to a source, so give an output, and no layer or heads"
-        )
+    if output is None:
+        raise ValueError(f"{model.name} attends to a source, so give an output")
     prefix = model.codec.prefix(prompt)
-    weights = on_host(cross_attention(prefix + output.tokens))[-len(output.tokens) :]
-    source = prefix[: prefix.index(model.bos[0])] + model.eos[:1]  # the encoder adds this EOS
+    weights = on_host(cross_attention(prefix + output.tokens))
+    if weights.ndim == 4:
+        heads = _checked_heads(weights, layer or 0, heads)
+        weights = weights if layer is None else weights[[layer]]
+        weights = weights[:, list(heads)].mean(axis=(0, 1))
+    elif layer is not None or heads is not None:
+        raise ValueError(f"{model.name} has no layers or heads to choose from")
+    weights = weights[-len(output.tokens) :]
+    source = prefix[: prefix.index(model.bos[0])] + model.eos[:1]  # an RNN's encoder adds this EOS
+    source = source[: weights.shape[1]]
     rows, columns = (min(count, MAX_LABELS) for count in weights.shape)
     figure, [panel] = new_figure(1, 1, 3 + columns / 3.5, 2 + rows / 3.5)
     figure.colorbar(_heat_map(panel, weights, model, output.tokens, source), label="attention")
@@ -62,13 +69,7 @@ def _attention_heads(
     if output:  # token healing may have moved the end of the prompt into the output
         prompt = heal(model.codec, prompt, bool(output.healed)).prefix + output.tokens
     trace = model.trace(prompt)
-    layers, every_head = map(range, trace.attention.shape[:2])
-    heads = every_head if heads is None else heads
-    if layer not in layers:
-        raise ValueError(f"layer must be from 0 to {layers[-1]}, not {layer!r}")
-    if not isinstance(heads, Sequence) or not heads or any(h not in every_head for h in heads):
-        raise ValueError(f"heads must be a list of numbers from 0 to {every_head[-1]}")
-
+    heads = _checked_heads(trace.attention, layer, heads)
     columns = math.ceil(math.sqrt(len(heads)))
     rows = math.ceil(len(heads) / columns)
     side = max(2.2, len(trace.tokens) / 6) if len(trace.tokens) <= MAX_LABELS else 4
@@ -84,6 +85,17 @@ def _attention_heads(
     figure.supxlabel("the token looked at (key)")
     figure.supylabel("the token that looks (query)")
     return figure
+
+
+def _checked_heads(weights: Array, layer: int, heads: Sequence[int] | None) -> Sequence[int]:
+    """`weights` is (layers, H, ...). None stands for every head."""
+    layers, every_head = map(range, weights.shape[:2])
+    heads = every_head if heads is None else heads
+    if layer not in layers:
+        raise ValueError(f"layer must be from 0 to {layers[-1]}, not {layer!r}")
+    if not isinstance(heads, Sequence) or not heads or any(h not in every_head for h in heads):
+        raise ValueError(f"heads must be a list of numbers from 0 to {every_head[-1]}")
+    return heads
 
 
 def logit_lens(model: Model, prompt: Prompt, last: int = 8) -> Figure:
