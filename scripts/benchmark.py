@@ -2,6 +2,7 @@
 
     python scripts/benchmark.py                  the main table
     python scripts/benchmark.py --suite large    large inputs, and the other decoders
+    python scripts/benchmark.py --suite t5       translation with t5-small
     python scripts/benchmark.py --only beam --device cuda --random-weights
 
 Both get the same token ids and generate the same number of tokens. They take turns, so that a
@@ -31,6 +32,7 @@ from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
 from minidecode.models.layers import Linear
 
 PROMPT = "The weather today is"
+T5_MODEL = "google-t5/t5-small"
 
 
 @dataclass
@@ -99,6 +101,14 @@ SUITES = {
         Work("MBR over 16 samples of 30", 30, {"mbr": 16}, peer=False),
         Work("Exact search, 100 nodes", 8, {"exact_search": 100}, peer=False),
     ],
+    "t5": [
+        Work("Greedy, one sentence of 30 tokens", 30, {}, 30),
+        Work("Beam 4, one sentence of 30 tokens", 30, beam(4), 30),
+        Work("32 top-p samples, one sentence of 30 tokens", 30, top_p(32), 30),
+        Work("Greedy, 100 sentences of 30 tokens", 30, {}, 30, 100),
+        Work("Beam 4, 100 sentences of 30 tokens", 30, beam(4), 30, 100),
+        Work("Greedy, 60 tokens from a source of 500", 60, {}, 500),
+    ],
     "gpu": [
         Work("Greedy, 50 tokens", 50),
         Work("Beam 8, 30 tokens", 30, beam(8)),
@@ -145,6 +155,8 @@ def arithmetic_floor(peer, sequences, length, rows_of_logits):
 def floor_of(work, peer):
     """Only for work that is mostly reading prompts: decoding waits on memory instead."""
     if work.prompts * work.prompt_length < 50 * work.new_tokens or peer.device.type != "cpu":
+        return None
+    if peer.config.is_encoder_decoder:
         return None
     length = work.prompt_length + work.new_tokens - 1
     return arithmetic_floor(peer, work.prompts, length, work.prompts * work.new_tokens)
@@ -314,7 +326,7 @@ def main(scratch):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--suite", choices=[*SUITES, "speculation"])
     parser.add_argument("--only", default="", help="a pattern: run the rows whose names match")
@@ -333,9 +345,12 @@ def main(scratch):
         return re.search(args.only, name, re.IGNORECASE)
 
     def load_peer(dtype):
-        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(args.device)
+        kind = "AutoModelForSeq2SeqLM" if suite == "t5" else "AutoModelForCausalLM"
+        return getattr(transformers, kind).from_pretrained(name, dtype=dtype).to(args.device)
 
-    name = save_random_weights(scratch) if args.random_weights else args.model
+    name = args.model or (T5_MODEL if suite == "t5" else DEFAULT_MODEL)
+    if args.random_weights:
+        name = save_random_weights(scratch)
     model = minidecode.load(name, args.device)
     if args.without:
         return gain_of(args.without, model, args.seconds)
