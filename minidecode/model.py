@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from minidecode.decoders.hypothesis import Completion
 from minidecode.fast import cuda
@@ -65,6 +65,17 @@ class Model:
     def encode_after(self, prefix: Tokens, text: str) -> Tokens:
         """The ids that add a text to a prefix, with no beginning-of-sequence token."""
         return self.codec.encode_after(prefix, text)
+
+    def encode_chat(
+        self,
+        messages: Messages,
+        *,
+        continue_final_message: bool | None = None,
+        chat_template_kwargs: Variables | None = None,
+    ) -> Tokens:
+        """The prompt that a reply follows, for `generate`, `score` or `compare`. See `chat`."""
+        variables, continuing = chat_template_kwargs, continue_final_message
+        return chat_start(self.codec, messages, variables, continuing, healing=False).prefix
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of some token ids."""
@@ -173,24 +184,31 @@ class Model:
             step = self.step()
         return Run(self, step, [start], parsed, when_done=partial(self._chat_steps.append, step))
 
+    @overload
+    def score(self, text: Prompt, *args: Any, **how: Any) -> Score: ...
+    @overload
+    def score(self, text: list[Prompt], *args: Any, **how: Any) -> list[Score]: ...
     def score(
         self,
-        text: Prompt,
+        text: Prompt | list[Prompt],
         prompt: Prompt = "",
         progress: Callable[[int, int], object] | None = None,
         *,
         window: int | None = None,
         stride: int | None = None,
         token_healing: bool | None = None,
-    ) -> Score:
+    ) -> Score | list[Score]:
         """How likely the model finds each token of the text, after the prompt.
 
+        A list of texts gives a list of scores, and the prompt is read once for all of them.
         A long text is read in windows of `window` tokens, `stride` apart: by default the model's
         context, and half of that. `progress` is told how many tokens are done, and of how many.
         """
-        return scoring.score(
-            self.step, self.codec, text, prompt, progress, window, stride, token_healing
+        texts = text if isinstance(text, list) else [text]
+        scores = scoring.score(
+            self.step, self.codec, texts, prompt, progress, window, stride, token_healing
         )
+        return scores if isinstance(text, list) else scores[0]
 
     def trace(self, prompt: Prompt) -> Trace:
         """A transformer's hidden vectors, attention, keys, values and logits for each token."""

@@ -7,14 +7,15 @@ from typing import Any
 import click
 
 from minidecode.cli.options import given_texts, model_options, setting_options, token_progress
-from minidecode.model import DEFAULT_MODEL, load
+from minidecode.generation.score import Score
+from minidecode.model import DEFAULT_MODEL, Model, load
 
 
 @click.command()
-@click.argument("text")
+@click.argument("texts", nargs=-1, required=True, metavar="TEXT...")
 @click.option("--prompt", default="", help="What comes before the text, and is not scored.")
 @model_options(DEFAULT_MODEL)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each text.")
 @click.option(
     "--window",
     type=int,
@@ -23,22 +24,34 @@ from minidecode.model import DEFAULT_MODEL, load
 @click.option("--stride", type=int, help="How far each window moves on. By default, half a window.")
 @setting_options("token_healing")
 def score(
-    text: str, prompt: str, name: str, device: str, fast: bool, as_json: bool, **how: Any
+    texts: tuple[str, ...],
+    prompt: str,
+    name: str,
+    device: str,
+    fast: bool,
+    as_json: bool,
+    **how: Any,
 ) -> None:
-    """Print each token's log-probability, and the perplexity of TEXT (- for standard input).
+    """Print each token's log-probability, and the perplexity of each TEXT (- for standard input).
 
     The perplexity is exp(-the mean log-probability). Lower means less surprising.
 
     \b
-    minidecode score " Paris" --prompt "The capital of France is"
+    minidecode score " Paris" " Lyon" --prompt "The capital of France is"
     minidecode score - --json < essay.txt
     """
-    (text, prompt), model = given_texts(text, prompt), load(name, device, fast)
+    prompt, *given = given_texts(prompt, *texts)
+    model = load(name, device, fast)
     with token_progress() as show:
-        result = model.score(text, prompt, show, **how)
-    if as_json:
-        print(json.dumps(asdict(result)))
-        return
+        results = model.score(list(given), prompt, show, **how)
+    for result in results:
+        if as_json:
+            print(json.dumps(asdict(result)))
+        else:
+            print_score(model, result)
+
+
+def print_score(model: Model, result: Score) -> None:
     for token, logprob in zip(result.tokens, result.token_logprobs):
         print(f"{logprob:9.3f}  {model.piece(token)!r}")
     count = len(result.tokens)

@@ -6,15 +6,15 @@ A text longer than the model's context is read in overlapping windows. Each wind
 stride, and scores only the tokens that the last one did not reach, so each is scored once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from minidecode.step import Step, Tokens, logprobs_of
 
 
-def token_logprobs(step: Step, prompt: Tokens, tokens: Tokens) -> list[float]:
-    """log p(token | the prompt and the tokens before it), for each token."""
-    logits = step([prompt + tokens[:i] for i in range(len(tokens))])
-    return [logprobs_of(row[None], [token])[0] for row, token in zip(logits, tokens)]
+def token_logprobs(step: Step, texts: Sequence[tuple[Tokens, Tokens]]) -> list[list[float]]:
+    """For each (prompt, tokens): log p(token | the prompt and the tokens before it), for each."""
+    rows = iter(step([prompt + tokens[:i] for prompt, tokens in texts for i in range(len(tokens))]))
+    return [[logprobs_of(next(rows)[None], [token])[0] for token in tokens] for _, tokens in texts]
 
 
 def windows(length: int, first: int, window: int, stride: int) -> Iterator[tuple[int, int, int]]:

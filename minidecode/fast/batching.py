@@ -5,7 +5,7 @@ call the model once, and answer each decoder from that result. Reading the weigh
 step's cost, and this way they are read once for all of them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -30,6 +30,25 @@ class Work(Protocol):
 
 
 Job = TypeVar("Job", bound=Work)
+Item = TypeVar("Item")
+
+
+def packed(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+    """The items in order, in lists whose sizes add up to `limit` at most. A larger one goes alone.
+
+    >>> list(packed(["ab", "c", "defg", "h"], len, limit=3))
+    [['ab', 'c'], ['defg'], ['h']]
+    """
+    batch: list[Item] = []
+    total = 0
+    for item in items:
+        total += size(item)
+        if batch and total > limit:
+            yield batch
+            batch, total = [], size(item)
+        batch.append(item)
+    if batch:
+        yield batch
 
 
 def batches(jobs: Sequence[Job], limits: Limits) -> Iterator[list[Job]]:

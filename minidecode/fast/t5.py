@@ -1,7 +1,7 @@
 """T5's step, for many sources and outputs at once. Read tree.py and models/t5.py first.
 
 A token of an output depends only on the tokens before it and on the source. So number the sources,
-and give the tree pairs (source, token), each packed into one id. Every source then has a root of
+and give the tree pairs (source, token), each as one id. Every source then has a root of
 its own, and every row of a pass knows which source to look at. No source is padded, and all of its
 beams or samples share one copy of its keys and values.
 """
@@ -14,8 +14,9 @@ from itertools import accumulate, chain, count, pairwise
 import numpy as np
 
 from minidecode.fast import products, threads
+from minidecode.fast.batching import packed
 from minidecode.fast.storage import BUDGET, slot_bytes
-from minidecode.fast.tree import TreeCache, passes
+from minidecode.fast.tree import PASS_TOKENS, TreeCache
 from minidecode.models.layers import attention
 from minidecode.models.t5 import T5, Decoder, Memory, cross_attention
 from minidecode.models.transformer import Attend, Watch, ignore
@@ -44,7 +45,7 @@ class SharedDecoder(Decoder):
         return self.decode(tokens % self.vocab_size, attend, attend_to_sources)
 
     def check(self, prefix: Tokens) -> None:
-        """`T5.split` has checked the ids, before they were packed."""
+        """`T5.split` has checked the ids, before the sources' numbers were added."""
 
 
 class T5Cache:
@@ -62,11 +63,11 @@ class T5Cache:
         sources = dict.fromkeys(source for source, _ in pairs)
         self.make_room_for(sources)
         self.add([source for source in sources if source not in self.numbers])
-        packed = []
+        paths = []
         for source, output in pairs:
             offset = self.numbers[source] * self.network.vocab_size
-            packed.append(tuple([offset + token for token in output]))
-        return self.tree(packed)
+            paths.append(tuple([offset + token for token in output]))
+        return self.tree(paths)
 
     def make_room_for(self, sources: Collection[Tokens]) -> None:
         """Forget the other sources, once they take more than the budget beyond the largest call."""
@@ -77,7 +78,7 @@ class T5Cache:
 
     def add(self, sources: Sequence[Tokens]) -> None:
         """Encode sources: together, and in several threads if there are many tokens."""
-        for one_pass in passes(sources, len):
+        for one_pass in packed(sources, len, PASS_TOKENS):
             sizes = [len(source) for source in one_pass]
             shares = threads.deal(one_pass, sizes)
             with products.strips_for(sum(sizes)):

@@ -15,19 +15,18 @@ Zheng et al. 2024, "SGLang", serve many users from such a tree.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from minidecode.fast import products, threads
+from minidecode.fast.batching import packed
 from minidecode.fast.storage import Storage, Tree, as_index
 from minidecode.models.layers import grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array, Tokens
-
-Item = TypeVar("Item")
 
 ROOT = -1
 # These three keep the arrays of a pass small enough for the processor's cache.
@@ -61,7 +60,7 @@ class TreeCache:
         branches = []
         for leaf, path in paths.items():
             branches += self.grow(tree, leaf, path)
-        for one_pass in passes(branches, lambda branch: len(branch.tokens)):
+        for one_pass in packed(branches, lambda branch: len(branch.tokens), PASS_TOKENS):
             self.run(one_pass)
         self.tree = tree
         self.computed += sum(len(branch.tokens) for branch in branches)
@@ -165,19 +164,6 @@ def leaves(prefixes: Sequence[Tokens]) -> dict[Tokens, Tokens]:
         if prefix and prefix == longer[: len(prefix)]:
             leaf_of[prefix] = leaf_of[longer]
     return leaf_of
-
-
-def passes(items: Sequence[Item], tokens_in: Callable[[Item], int]) -> list[list[Item]]:
-    """The items in order, in lists of at most `PASS_TOKENS` tokens."""
-    lists: list[list[Item]] = []
-    room = 0
-    for item in items:
-        if tokens_in(item) > room:
-            lists.append([])
-            room = PASS_TOKENS
-        lists[-1].append(item)
-        room -= tokens_in(item)
-    return lists
 
 
 def same_lengths(branches: Sequence[Branch]) -> list[list[Branch]]:

@@ -1,13 +1,16 @@
-"""`Model.score`: from a text to its tokens, and from their log-probabilities to a `Score`."""
+"""`Model.score`: from texts to their tokens, and from their log-probabilities to `Score`s."""
 
 import math
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from minidecode.decoders.scoring import token_logprobs, windows
-from minidecode.generation.healing import heal
+from minidecode.fast.batching import packed
+from minidecode.generation.healing import Start, heal
 from minidecode.generation.kinds import FLAG, Number, validated
 from minidecode.loading.codec import Codec, Prompt
 from minidecode.step import Step, Tokens
@@ -27,50 +30,79 @@ class Score:
     stride: int  # how far each window was from the one before, if the text needed several
 
 
+class Piece(NamedTuple):
+    """Some tokens to score, at most `BATCH` of them, and those of their window that come before."""
+
+    text: int  # the index of the text
+    before: Tokens
+    tokens: Tokens
+
+
 def score(
     new_step: Callable[[], Step],
     codec: Codec,
-    text: Prompt,
+    texts: Sequence[Prompt],
     prompt: Prompt,
     progress: Callable[[int, int], object] | None,
     window: int | None,
     stride: int | None,
     token_healing: bool | None,
-) -> Score:
-    prefix, tokens = _tokens(codec, text, prompt, validated("token_healing", token_healing, FLAG))
-    whole = prefix + tokens
-    if not codec.continues_prompt and (window or stride or len(whole) - 1 > codec.context):
+) -> list[Score]:
+    start = heal(codec, prompt, validated("token_healing", token_healing, FLAG))
+    encoded = [_tokens(codec, text, prompt, start) for text in texts]
+    longest = max((len(prefix) + len(tokens) - 1 for prefix, tokens in encoded), default=0)
+    if not codec.continues_prompt and (window or stride or longest > codec.context):
         raise ValueError(
             f"{codec.name} must read its whole source, so it cannot score in windows: the text "
-            f"needs {len(whole) - 1:,} tokens, and the context holds {codec.context:,}"
+            f"needs {longest:,} tokens, and the context holds {codec.context:,}"
         )
     window = validated("window", window, Number(2, codec.context, whole=True), codec.context)
     stride = validated("stride", stride, Number(1, window - 1, whole=True), window // 2)
-    spans = list(windows(len(whole), len(prefix), window, stride))
-    spans = spans if codec.continues_prompt else [(0, len(prefix), len(whole))]
 
-    logprobs: list[float] = []
-    for start, first, end in spans:
+    # The windows that start at one place share a cache, so the prompt in them is read only once.
+    spans_from: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+    wholes = [prefix + tokens for prefix, tokens in encoded]
+    for index, ((prefix, _), whole) in enumerate(zip(encoded, wholes)):
+        size = window if codec.continues_prompt else len(whole)
+        for begin, first, end in windows(len(whole), len(prefix), size, stride):
+            spans_from[begin].append((index, first, end))
+
+    logprobs: list[list[float]] = [[] for _ in texts]
+    done, total = 0, sum(len(tokens) for _, tokens in encoded)
+    for begin, spans in sorted(spans_from.items()):
         step = new_step()
-        for i in range(first, end, BATCH):
-            logprobs += token_logprobs(step, whole[start:i], whole[i : min(i + BATCH, end)])
+        pieces = (
+            Piece(index, wholes[index][begin:i], wholes[index][i : min(i + BATCH, end)])
+            for index, first, end in spans
+            for i in range(first, end, BATCH)
+        )
+        for batch in packed(pieces, lambda piece: len(piece.tokens), BATCH):
+            found = token_logprobs(step, [(piece.before, piece.tokens) for piece in batch])
+            for piece, own in zip(batch, found):
+                logprobs[piece.text] += own
+                done += len(own)
             if progress:
-                progress(len(logprobs), len(tokens))
+                progress(done, total)
+
+    counts = Counter(index for spans in spans_from.values() for index, _, _ in spans)
+    return [
+        Score(tokens, tuple(own), math.fsum(own), _perplexity(own), counts[index], window, stride)
+        for index, ((_, tokens), own) in enumerate(zip(encoded, logprobs))
+    ]
+
+
+def _perplexity(logprobs: Sequence[float]) -> float:
     with np.errstate(over="ignore"):
-        perplexity = float(np.exp(-np.mean(logprobs)))
-    return Score(
-        tokens, tuple(logprobs), math.fsum(logprobs), perplexity, len(spans), window, stride
-    )
+        return float(np.exp(-np.mean(logprobs)))
 
 
-def _tokens(
-    codec: Codec, text: Prompt, prompt: Prompt, healing: bool | None
-) -> tuple[Tokens, Tokens]:
+def _tokens(codec: Codec, text: Prompt, prompt: Prompt, start: Start) -> tuple[Tokens, Tokens]:
     """The ids that are given, and the ids to score."""
-    start = heal(codec, prompt, healing)
+    if not isinstance(text, str | tuple):
+        raise ValueError(f"a text is a string or a tuple of token ids, not {type(text).__name__}")
     if isinstance(text, str):
         tokens = codec.tokens_to_score(start.prefix, start.healed + text if text else "")
-    elif (tokens := codec.ids(text)) and tokens[0] not in start.first_tokens:
+    elif (tokens := codec.ids(text)) and start.healed and tokens[0] not in start.first_tokens:
         start = heal(codec, prompt, False)  # these ids do not write the prompt's end again
     if len(tokens) > MAX_TOKENS:
         raise ValueError(f"the text is too long: the limit is {MAX_TOKENS:,} tokens")

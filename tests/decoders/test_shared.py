@@ -175,7 +175,7 @@ def test_beam_search_ranks_by_the_contrasted_total(prompt, first):
     expert, amateur = ToyModel(seed=1), ToyModel(seed=2)
     adjust = contrast(amateur, 0.5, prompt=prompt, first=first)
     for h in answer(beam_search(expert, PROMPT, FOUR, 5, adjust)):
-        theirs = token_logprobs(amateur, prompt or PROMPT, h.tokens)[: min(first, 4)]
+        theirs = token_logprobs(amateur, [(prompt or PROMPT, h.tokens)])[0][: min(first, 4)]
         assert h.score == pytest.approx(h.logprob - 0.5 * sum(theirs))
 
 
@@ -249,4 +249,4 @@ def test_overlap_is_symmetric_and_greatest_for_equal_texts(a, b):
 def test_teacher_forcing_scores_each_token_after_those_before_it():
     toy = ToyModel()
     rows = log_softmax(toy([(1,), (1, 3)]))
-    assert token_logprobs(toy, (1,), (3, 0)) == pytest.approx([rows[0, 3], rows[1, 0]])
+    assert token_logprobs(toy, [((1,), (3, 0))])[0] == pytest.approx([rows[0, 3], rows[1, 0]])

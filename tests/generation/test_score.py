@@ -55,3 +55,29 @@ def test_windows_that_would_skip_a_token_are_refused(tiny, how, named):
 def test_an_rnn_must_read_its_whole_source():
     with pytest.raises(ValueError, match="cannot score in windows"):
         minidecode.load("dialogue").score("yes no " * 600, "Hi")
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("window", [None, 16])
+def test_a_list_of_texts_gives_the_score_of_each(folder, fast, window):
+    model, prompt = minidecode.load(folder, fast=fast), "The answer is "
+    texts = ["yes", "a much longer answer " * 30, (5, 6), "yes", "y"]
+    for text, score in zip(texts, model.score(texts, prompt, window=window), strict=True):
+        alone = model.score(text, prompt, window=window)
+        assert (score.tokens, score.windows) == (alone.tokens, alone.windows)
+        assert score.token_logprobs == pytest.approx(alone.token_logprobs, abs=1e-4)
+    assert model.score([], prompt) == []
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_list_of_texts_reads_the_prompt_once(folder, monkeypatch, fast):
+    model = minidecode.load(folder, fast=fast)
+    step = model.step()
+    monkeypatch.setattr(model, "step", iter([step]).__next__)
+    model.score([(3, 4), (5, 6), (7, 8)], prompt=(9,) * 100)
+    assert step.computed <= 100 + 3 * 2
+
+
+def test_ids_in_a_list_are_not_taken_for_texts(tiny):
+    with pytest.raises(ValueError, match="a string or a tuple of token ids, not int"):
+        tiny.score([5, 6, 7])

@@ -31,7 +31,7 @@ def score(step: Step, prompt: Tokens, tokens: Tokens) -> float:
     >>> round(float(np.exp(score(step, (0,), (1, 1)))), 2)  # 0.5 * 0.8
     0.4
     """
-    return sum(token_logprobs(step, prompt, tokens))
+    return sum(token_logprobs(step, [(prompt, tokens)])[0])
 
 
 def ordinary_inputs(rng: Generator) -> Inputs:
