@@ -5,6 +5,8 @@ needs no judge: it treats the samples as stand-ins for the right answer, and pic
 agrees most with all of them.
 
     expected utility of y = mean over samples y' of utility(y, y')
+
+The candidates can be beams too, and each then counts as one sample.
 """
 
 from collections import Counter
@@ -32,6 +34,19 @@ def overlap(candidate: str, reference: str) -> float:
     """
     ours, theirs = _ngrams(candidate), _ngrams(reference)
     return 2 * len(ours & theirs) / (len(ours) + len(theirs)) if ours or theirs else 1.0
+
+
+def mbr(
+    texts: Sequence[str], utility: Callable[[str, str], float] = overlap
+) -> list[tuple[str, float]]:
+    """Texts from anywhere, each with its expected utility, the best first.
+
+    >>> [text for text, _ in mbr(["a dog", "the cat sat", "the cat"])]
+    ['the cat', 'the cat sat', 'a dog']
+    """
+    if isinstance(texts, str):
+        raise ValueError("mbr ranks a list of texts, not one text")
+    return sorted(zip(texts, expected_utilities(texts, utility)), key=lambda pair: -pair[1])
 
 
 @lru_cache(maxsize=2048)

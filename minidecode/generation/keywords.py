@@ -184,7 +184,7 @@ class Keywords(TypedDict, total=False):
     # Reranking
     best_of: Annotated[
         int, 0, Number(0, MAX_SEQUENCES, whole=True),
-        "Draw this many samples, and keep the one whose tokens are likeliest on average.",
+        "Of this many samples, or beams, keep the one whose tokens are likeliest on average.",
     ]
     reward: Annotated[
         Callable[[Completion], float], None, Function("completion"),
@@ -192,7 +192,7 @@ class Keywords(TypedDict, total=False):
     ]
     mbr: Annotated[
         int, 0, Number(0, 2000, whole=True),
-        "Draw this many samples, and keep the one most like the rest (minimum Bayes risk).",
+        "Of this many samples, or beams, keep the one most like the rest (minimum Bayes risk).",
     ]
     utility: Annotated[
         Callable[[str, str], float], None, Function("candidate, reference"),

@@ -189,6 +189,8 @@ class Run:
         return self._rankings
 
     def _ranked(self, start: Start, results: Sequence[Completion]) -> list[Ranked]:
+        if self.settings["best_of"] or self.settings["mbr"]:
+            results = results[: self.settings.count]  # there may be more beams than that
         terms = generate.rerank(
             self.settings, self.codec, self.second_models, start.prefix, results
         )

@@ -24,6 +24,7 @@ NEEDS = {
 }
 # Each of these picks a decoder, as sampler="stochastic-beam" does.
 DECODERS = ["num_beams", "exact_search", "mirostat", "decoder", "draft", "prompt_lookup_num_tokens"]
+RERANKERS = ["best_of", "mbr"]
 
 
 def parse(given: Mapping[str, Any]) -> "Settings":
@@ -67,7 +68,9 @@ def _reasons_to_sample(settings: Settings) -> list[str]:
     for name, keeps_all in KEEPS_ALL.items():
         if name in settings.changed and not (not_sampling and settings[name] == keeps_all):
             names.append(name)
-    others = ["filters", "sampler", "mirostat", "best_of", "mbr"]
+    others = ["filters", "sampler", "mirostat"]
+    if not settings.searches:  # or else they rerank what the search finds
+        others += RERANKERS
     names += [name for name in others if name in settings.changed]
     if settings["decoder"] and random_parameters(settings["decoder"]):
         names.append("decoder")
@@ -86,7 +89,8 @@ def _refuse_conflicts(settings: Settings) -> None:
     if settings["sampler"] == "stochastic-beam":
         decoders.append("sampler")
     _refuse_several(decoders)
-    _refuse_several([name for name in ("best_of", "mbr") if name in changed])
+    rerankers = [name for name in RERANKERS if name in changed]
+    _refuse_several([*rerankers, "mmi='bidi'"] if settings["mmi"] == "bidi" else rerankers)
     _refuse_several([name for name in ("choices", "stop") if name in changed])
     _refuse_several([name for name in ("choices", "min_new_tokens") if name in changed])
     if settings.searches and reasons:
@@ -112,6 +116,10 @@ def _refuse_conflicts(settings: Settings) -> None:
     if settings.width and settings.width > MAX_BEAMS:
         raise ValueError(f"this search returns at most {MAX_BEAMS:,} sequences")
     decoded = settings.width or (settings.count if settings.samples or settings["decoder"] else 1)
+    if rerankers:
+        if settings.count > decoded:
+            raise ValueError(f"{rerankers[0]} reranks the best beams, so it is at most num_beams")
+        decoded = settings.count
     if (wanted := settings["num_return_sequences"]) > decoded:
         raise ValueError(
             f"num_return_sequences is {wanted}, but only {decoded} would be decoded: "

@@ -10,7 +10,7 @@ from minidecode.generation.jobs import Job
 from minidecode.generation.keywords import Keywords, lists_settings
 from minidecode.generation.kinds import describe
 from minidecode.generation.run import Ranked, Run
-from minidecode.generation.settings import DECODERS, NEEDS, parse
+from minidecode.generation.settings import DECODERS, NEEDS, RERANKERS, parse
 from minidecode.loading.codec import Prompt
 from minidecode.model import Model
 from minidecode.show import choices, wording
@@ -176,7 +176,7 @@ class RunFrames:
         settings = self.run.settings
         if settings.samples or not self.is_search:
             return None
-        without = {*DECODERS, *NEEDS, "num_return_sequences"} - {"plausibility"}
+        without = {*DECODERS, *NEEDS, *RERANKERS, "num_return_sequences"} - {"plausibility"}
         kept = {name: settings[name] for name in settings.changed if name not in without}
         if kept.pop("mmi", None) == "antilm":  # bidi reranks beams, and antilm is a penalty
             kept |= {"mmi": "antilm", "mmi_weight": settings["mmi_weight"]}

@@ -62,10 +62,11 @@ def search_rules(settings: Settings) -> tuple[str, str]:
 
 def reranking_rule(settings: Settings) -> str:
     """How the results are ranked anew, or "" if they are not."""
+    rival = "output" if settings.searches else "sample"
     if settings["best_of"]:
-        return "The winner is the sample with the highest score."
+        return f"The winner is the {rival} with the highest score."
     if settings["mbr"]:
-        return "The winner is the sample that agrees most with all of the samples."
+        return f"The winner is the {rival} that agrees most with all of the {rival}s."
     if settings["mmi"] == "bidi":
         return "The winner has the best sum of its beam score and its fit to the message."
     return ""

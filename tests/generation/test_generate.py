@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import minidecode
+from minidecode.decoders.rerank import mbr
 from minidecode.model import CHAT_MODEL
 from minidecode.models.rnn.common import REVERSE
 
@@ -263,6 +264,39 @@ def test_filters_apply_in_the_order_given(tiny):
 
     tiny.generate("a", 1, filters=[count, lambda x: minidecode.filters.top_k(x, 3), count])
     assert seen == [258, 3]
+
+
+@pytest.mark.parametrize("search", [{"num_beams": 6}, {"num_beams": 4}, {"exact_search": 50}])
+def test_mbr_and_best_of_rerank_the_best_of_a_search(tiny, search):
+    found = tiny.generate("ab", 5, num_return_sequences=4, **search)
+    by_mbr = tiny.generate("ab", 5, mbr=4, num_return_sequences=4, **search)
+    assert [(c.text, c.score) for c in by_mbr] == mbr([c.text for c in found])
+    [worst] = tiny.generate("ab", 5, best_of=4, reward=lambda c: -c.logprob, **search)
+    assert worst.tokens == found[-1].tokens
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mbr": 5}, "at most num_beams"),
+        ({"best_of": 2, "num_return_sequences": 3}, "only 2"),
+        ({"mbr": 2, "mmi": "bidi"}, "together"),
+        ({"mbr": 2, "top_k": 5}, "does not sample"),
+    ],
+)
+def test_reranking_beams_that_are_not_there(tiny, settings, message):
+    with pytest.raises(ValueError, match=message):
+        tiny.generate("ab", num_beams=4, **settings)
+
+
+def test_encode_chat_gives_the_prompt_of_a_reply(sentencepiece):
+    messages = [{"role": "user", "content": "a b"}]
+    prompt = sentencepiece.encode_chat(messages)
+    [reply] = sentencepiece.generate(prompt, 5)
+    assert reply.text == "".join(sentencepiece.chat(messages, 5))
+    assert sentencepiece.score(reply.tokens, prompt).logprob == pytest.approx(reply.logprob, 1e-4)
+    with pytest.raises(ValueError, match="messages must be"):
+        sentencepiece.encode_chat("a b")
 
 
 def test_chat_has_one_bos_and_typed_control_tokens_stay_text(sentencepiece):

@@ -36,6 +36,7 @@ DECODERS = {
     "mirostat": {"mirostat": 1.5, "num_return_sequences": 3},
     "best of": {"best_of": 4},
     "mbr": {"mbr": 4},
+    "mbr over beams": {"mbr": 3, "num_beams": 4},
     "contrastive": {"amateur": DRAFT},
     "draft": {"draft": DRAFT, "do_sample": True, "num_return_sequences": 3},
     "lookup": {"prompt_lookup_num_tokens": 3},
