@@ -18,7 +18,7 @@ finished ones are compared by
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from minidecode.decoders.candidates import best_first, log_probabilities, ranked, totals_so_far
+from minidecode.decoders.candidates import by_score, log_probabilities, ranked, totals_so_far
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -67,7 +67,7 @@ def beam_search(
             if len(live) == width:
                 break
         children = live + ended
-        finished = best_first(finished + ended)[:width]
+        finished = by_score(finished + ended)[:width]
         if not live and not finished:
             raise DeadEnd
 

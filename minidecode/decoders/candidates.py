@@ -59,5 +59,5 @@ def descending(values: Array, batch: int) -> Iterator[Array]:
         start, end = end, 8 * end
 
 
-def best_first(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
+def by_score(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
     return sorted(hypotheses, key=lambda hypothesis: -hypothesis.score)

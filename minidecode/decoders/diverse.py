@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from minidecode.decoders.beam import beam_search
-from minidecode.decoders.candidates import best_first
+from minidecode.decoders.candidates import by_score
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -69,5 +69,5 @@ def diverse_beam_search(
             logits=np.concatenate([record.logits for record in records]),
             children=[child for record in records for child in record.children],
             live=live,
-            finished=best_first([h for record in latest.values() for h in record.finished]),
+            finished=by_score([h for record in latest.values() for h in record.finished]),
         )

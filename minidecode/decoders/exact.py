@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minidecode.decoders.candidates import best_first, log_probabilities, ranked
+from minidecode.decoders.candidates import by_score, log_probabilities, ranked
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -70,7 +70,7 @@ def exact_search(
             if child := next(stack[-1], None):
                 children.append(child)
                 if child.finish_reason:
-                    finished = best_first([*finished, child])[:count]
+                    finished = by_score([*finished, child])[:count]
                 else:
                     live = [child]
             else:

@@ -12,7 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from minidecode.decoders.candidates import best_first, ranked
+from minidecode.decoders.candidates import by_score, ranked
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -63,7 +63,7 @@ def stochastic_beam_search(
         noisy = _with_maximum(_with_noise(totals, rng), parent_scores)
 
         children = list(islice(ranked(parents, logprobs, noisy, stopping), width))
-        beam = best_first(finished + children)[:width]  # the finished keep their places
+        beam = by_score(finished + children)[:width]  # the finished keep their places
         live = [h for h in beam if not h.finish_reason]
         finished = [h for h in beam if h.finish_reason]
         rows = {parent: row for row, parent in enumerate(parents)}

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minidecode.decoders.candidates import best_first
+from minidecode.decoders.candidates import by_score
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.generation.log import Log
 from minidecode.show.frames import MOVES, Frame, largest, on_host, probability
@@ -72,7 +72,7 @@ class SearchFrames:
         self.added: WeakKeyDictionary[Hypothesis, dict[str, float]] = WeakKeyDictionary()
 
     def frame(self, record: Record, heading: str) -> Frame:
-        children = best_first(record.children)[:MAX_ROWS]
+        children = by_score(record.children)[:MAX_ROWS]
         misses = near_misses(record, tokens_after([h.prefix for h in record.children]))
         notes = self._read_log(record, misses)
 
@@ -196,7 +196,7 @@ def near_misses(record: Record, taken: Mapping[Tokens, Collection[int]]) -> list
         for token in largest(logprobs, NEAR_MISSES, to_beat - parent.logprob):
             total = parent.logprob + float(logprobs[token])
             misses.append(Hypothesis(parent.prompt, parent, token, total, total))
-        misses = best_first(misses)[:NEAR_MISSES]
+        misses = by_score(misses)[:NEAR_MISSES]
     return misses
 
 

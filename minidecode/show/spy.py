@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import groupby, takewhile
 from typing import Any
 
-from minidecode.decoders.candidates import best_first
+from minidecode.decoders.candidates import by_score
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.show.labels import Labels, Vocabulary
 from minidecode.show.replays import Replay, require_room
@@ -56,7 +56,7 @@ class Spy:
         search, tree, frames = SearchFrames(labels), Tree(), []
         for record in self._records(prompt, ends):
             tree.add(record)
-            children = best_first(record.children)[:MAX_ROWS]
+            children = by_score(record.children)[:MAX_ROWS]
             fates = {h: "■ returned" if h.finish_reason else "✓ asked about" for h in children}
             misses = dict.fromkeys(near_misses(record, taken), "never asked about")
             notes = [UNSEEN] if misses else []
