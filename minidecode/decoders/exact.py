@@ -44,10 +44,9 @@ def exact_search(
 
     def worth_visiting(parent: Hypothesis, logprobs: Array, totals: Array) -> Iterator[Hypothesis]:
         """One parent's children, for as long as they could still win: first those that end."""
-        for token in stopping.eos:
-            logprob, total = logprobs[0, token], totals[0, token]
-            if total > score_to_beat():
-                yield parent.extend(token, logprob, stopping, total)
+        for child in endings(parent, logprobs, totals, stopping):
+            if child.score > score_to_beat():
+                yield child
         for child in ranked([parent], logprobs, totals, stopping):
             if child.score <= score_to_beat():
                 return
@@ -60,11 +59,8 @@ def exact_search(
         parents, live, children = live, [], []
         logits = step([parents[0].prefix])
         logprobs, adjusted = log_probabilities(logits, parents, adjust)
-        if adjusted.max() > ROUNDING:
-            raise ValueError(
-                "exact search needs log-probabilities, but an adjustment made one positive"
-            )
-        stack.append(worth_visiting(parents[0], logprobs, parents[0].score + adjusted))
+        totals = parents[0].score + require_falling(adjusted)
+        stack.append(worth_visiting(parents[0], logprobs, totals))
 
         while stack and not live:  # find the next prefix to visit
             if child := next(stack[-1], None):
@@ -78,9 +74,28 @@ def exact_search(
 
         proved = not live
         if (proved or nodes == budget) and not finished:
-            cause = "the settings ban them all" if proved else f"its budget of {budget} ran out"
-            raise ValueError(f"exact search found no sequence: {cause}")
+            raise nothing_found(proved, budget)
         notes = {"nodes": nodes, "proved": proved}
         yield Record(parents, logits, children, live if nodes < budget else [], finished, notes)
         if proved:
             return
+
+
+def endings(
+    parent: Hypothesis, logprobs: Array, totals: Array, stopping: Stopping
+) -> list[Hypothesis]:
+    """The parent, followed by each end-of-sequence token that is not banned."""
+    allowed = [token for token in stopping.eos if totals[0, token] > -np.inf]
+    return [parent.extend(t, logprobs[0, t], stopping, totals[0, t]) for t in allowed]
+
+
+def require_falling(adjusted: Array) -> Array:
+    """The adjusted log-probabilities, if none would make a total rise. The proof rests on that."""
+    if adjusted.max() > ROUNDING:
+        raise ValueError("this search needs log-probabilities, but an adjustment made one positive")
+    return adjusted
+
+
+def nothing_found(proved: bool, budget: int) -> ValueError:
+    cause = "the settings ban them all" if proved else f"its budget of {budget} ran out"
+    return ValueError(f"the search found no sequence: {cause}")
