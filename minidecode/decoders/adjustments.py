@@ -79,7 +79,8 @@ def unshifted(adjust: Adjust) -> Adjust:
     """
 
     def unshifted_adjust(scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
-        new = adjust(scores, hypotheses)
+        dead_end = scores.max(axis=-1, keepdims=True) == -np.inf  # no filter could read such a row
+        new = np.where(dead_end, scores, adjust(np.where(dead_end, 0, scores), hypotheses))
         kept = np.where(new > -np.inf, scores, -np.inf)
         return new + (_normaliser(kept) - _normaliser(new))
 

@@ -1,7 +1,8 @@
 """Constrained decoding: at each step, ban every token that would break a rule.
 
 The output then obeys the rule, under any decoder. But each token is picked without looking ahead,
-so this is not the model's distribution over the outputs that obey it. choices.py computes that one.
+so this is not the model's distribution over the outputs that obey it. choices.py computes that one
+for a list of answers, and particles.py samples from it for any rule.
 """
 
 from collections.abc import Callable, Iterable, Sequence
