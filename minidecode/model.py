@@ -85,6 +85,10 @@ class Model:
         """One token's text as it stands in mid-sentence, with any leading space."""
         return self.codec.piece(token)
 
+    def token_bytes(self, token: int) -> bytes:
+        """One token's `piece` as UTF-8, even half a character. A control token has none."""
+        return self.codec.token_bytes[self.codec.ids([token])[0]]
+
     def step(self, cache: bool = True) -> Step:
         """The function from prefixes to next-token logits, with a fresh cache or with none."""
         if not cache:
@@ -110,10 +114,10 @@ class Model:
         run = self.start(prompt, max_new_tokens, **settings)
         if not run.streams:
             raise ValueError(
-                "stream gives one sequence as it grows: for beams, searches, "
+                "stream gives one sequence as it grows: for beams, searches, particles, "
                 "several samples or several prompts, use generate"
             )
-        return run.stream()
+        return run.checked_stream()
 
     @lists_settings
     def start(
@@ -160,7 +164,7 @@ class Model:
         given = {"max_new_tokens": max_new_tokens, **settings}
         return self.start_chat(
             messages, given, chat_template_kwargs, continue_final_message
-        ).stream()
+        ).checked_stream()
 
     def start_chat(
         self,

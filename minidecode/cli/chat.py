@@ -53,6 +53,7 @@ def chat(
     messages: Messages = [{"role": "system", "content": system}] if system else []
     hello = {"role": "user", "content": "Hello"}
     model.start_chat([*messages, hello], settings, variables)  # report any mistake straight away
+    all_match = True
     for line in typed_lines():
         whole = [*messages, {"role": "user", "content": line}]
         try:
@@ -73,6 +74,13 @@ def chat(
         print_stream(run)
         report(run)
         messages = [*kept, {"role": "assistant", "content": run.completions()[0].text}]
+        try:
+            run.require_matches()
+        except ValueError as error:  # the chat goes on
+            click.echo(f"Error: {error}", err=True)
+            all_match = False
+    if not all_match:
+        sys.exit(1)
 
 
 def _json_object(text: str) -> Variables:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from minidecode.cli import own_code
-from minidecode.cli.options import Command
+from minidecode.cli.options import SCHEMA_FILES, Command
 
 
 def file_option(*names: str, **attributes: Any) -> Callable[[Command], Command]:
@@ -28,9 +28,10 @@ def check_outputs(
 ) -> None:
     """Refuse an output that is another output or an input. An input of None was not given.
 
-    The user's own code counts as input, as do the files in the folders of the `models`.
+    The user's own code and schemas count as input, as do the files in the folders of the `models`.
     """
     taken = [*filter(None, inputs), *own_code.files()]
+    taken += click.get_current_context().meta.get(SCHEMA_FILES, [])
     for name in filter(None, models):
         files = Path(os.path.expanduser(name)).glob("*")
         taken += [path for path in files if path.suffix in (".json", ".safetensors", ".jinja")]

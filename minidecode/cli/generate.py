@@ -94,6 +94,7 @@ def generate(
             replay.save_html(html)
         if svg:
             replay.save_svg(svg)
+    run.require_matches()
 
 
 def print_stream(run: Run) -> None:
@@ -119,6 +120,14 @@ def report(run: Run) -> None:
     if run.settings["mirostat"] is not None:
         surprise = fmean(c.notes["surprise"] for c in results)
         click.echo(f"The mean surprise was {surprise:.1f} bits a token.", err=True)
+    if run.settings["particles"]:
+        for [first, *_] in run.by_prompt():
+            click.echo(
+                "The constraints have an estimated log-probability of "
+                f"{first.notes['constraint_logprob']:z.2f}. The effective sample size is "
+                f"{first.notes['effective_sample_size']:.1f} of {run.settings['particles']}.",
+                err=True,
+            )
     if not all(c.notes.get("proved", True) for c in results):
         click.echo(
             "The search's budget ran out: this is the best found, but it is not proved.", err=True

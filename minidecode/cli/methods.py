@@ -10,7 +10,7 @@ import click
 from minidecode.cli.options import setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Methods
 from minidecode.generation.keywords import SETTINGS
-from minidecode.generation.kinds import Biases, Texts
+from minidecode.generation.kinds import Biases, Pattern, Texts
 
 # A comma ends a value only if another NAME= follows, so that `stop=,` can be written.
 SEPARATOR = re.compile(r",(?=\s*[\w-]+\s*=)")
@@ -40,7 +40,7 @@ def _read(text: str, context: click.Context) -> dict[str, Any]:
         if name not in options:
             near = difflib.get_close_matches(name, options, 1)
             raise click.BadParameter(": try ".join([f"there is no setting {name}", *near]))
-        keeps_spaces = isinstance(SETTINGS[str(options[name].name)].kind, Texts | Biases)
+        keeps_spaces = isinstance(SETTINGS[str(options[name].name)].kind, Texts | Biases | Pattern)
         given[options[name]].append(value if keeps_spaces else value.strip())
     return {str(option.name): _value(option, values, context) for option, values in given.items()}
 

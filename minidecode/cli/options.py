@@ -1,5 +1,6 @@
 """Options and input that several commands share."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +17,14 @@ from minidecode.generation.kinds import (
     ModelName,
     Number,
     OneOf,
+    Pattern,
+    Schema,
     Texts,
 )
 from minidecode.reading import read_text
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+SCHEMA_FILES = "minidecode.schema_files"  # the key under which click keeps those that were read
 
 
 def model_options(default: str) -> Callable[[Command], Command]:
@@ -72,6 +76,10 @@ def _option(name: str, setting: Setting) -> Callable[[Command], Command]:
         case Functions():
             flag = flag.removesuffix("s")  # each use names one
             how |= {"type": OwnFunction(), "multiple": True}
+        case Pattern():
+            how["metavar"] = "PATTERN"
+        case Schema():
+            how |= {"type": Path, "callback": _schema, "metavar": "FILE"}
         case ModelName():
             how["metavar"] = "MODEL"
     if how.get("multiple"):
@@ -85,6 +93,19 @@ def _biases(context: object, option: object, pairs: tuple[str, ...]) -> dict[int
         return {int(key) if key.isdecimal() else key: float(bias) for key, bias in split}
     except ValueError as error:
         raise click.BadParameter("write it as ID=BIAS or TEXT=BIAS") from error
+
+
+def _schema(context: object, option: object, path: Path | None) -> Any:
+    if path is None:
+        return None
+    click.get_current_context().meta.setdefault(SCHEMA_FILES, []).append(path)
+    try:
+        schema = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise click.BadParameter(f"{path} is not JSON: {error}") from error
+    if not isinstance(schema, dict):
+        raise click.BadParameter(f"{path} must hold one JSON object")
+    return schema
 
 
 def given_texts(*arguments: str) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 from minidecode import filters
 from minidecode.decoders import mmi
 from minidecode.decoders.adjustments import chain, each_row, on_logprobs, one_filter, unshifted
+from minidecode.decoders.astar import a_star
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.constraints import constrain
 from minidecode.decoders.contrastive import contrast
@@ -24,6 +25,7 @@ from minidecode.decoders.gumbel import stochastic_beam_search
 from minidecode.decoders.hypothesis import Adjust, Completion, Hypothesis, Record
 from minidecode.decoders.mirostat import mirostat
 from minidecode.decoders.own import RandomStreams, checked_records, name_of, random_parameters
+from minidecode.decoders.particles import sequential_monte_carlo
 from minidecode.decoders.rerank import expected_utilities, mean_logprob, overlap
 from minidecode.decoders.sampling import sample
 from minidecode.decoders.speculative import draft_model, prompt_lookup, speculate
@@ -64,6 +66,10 @@ def decode(
         return beam_search(step, prompt, stopping, beams, adjust, *ranking)
     if settings["exact_search"]:
         return exact_search(step, prompt, stopping, settings["exact_search"], adjust, count)
+    if budget := settings["best_first"]:
+        return a_star(step, prompt, stopping, budget, adjust, count, settings["heuristic"])
+    if size := settings["particles"]:
+        return sequential_monte_carlo(step, prompt, stopping, random.choose, size, adjust, count)
     if settings["sampler"] == "stochastic-beam":
         rng = np.random.default_rng(job.seed)
         return stochastic_beam_search(step, prompt, stopping, count, rng, adjust)
@@ -88,6 +94,7 @@ def penalties(
     codec: Codec | None,
     second_models: Mapping[str, SecondModel],
     random: RandomStreams | None = None,
+    grammar: Adjust | None = None,
 ) -> Named:
     """The adjustments that work under any decoder. A bare step has no `codec`."""
     named: Named = []
@@ -115,6 +122,8 @@ def penalties(
     add("presence_penalty", filters.presence_penalty, output)
     add("no_repeat_ngram_size", filters.no_repeat_ngram, whole_text)
     add("min_new_tokens", partial(filters.min_length, eos=codec.eos if codec else ()), output)
+    if grammar:
+        named.append((settings.grammar, grammar))
     if settings["allowed_tokens"]:
         named.append(("allowed_tokens", constrain(settings["allowed_tokens"])))
     if amateur := second_models.get("amateur"):
@@ -152,7 +161,7 @@ def all_filters(
     named += [(name_of(own), one_filter(own, random)) for own in settings["filters"]]
     if settings.samples and settings["temperature"] == 0:
         named.append(("temperature 0", _best_only))
-    if settings["decoder"]:  # it may be a search, which would add any shift to its totals
+    if settings["decoder"] or settings["particles"]:  # a total or a weight would count any shift
         return [(name, unshifted(adjust)) for name, adjust in named]
     return named
 

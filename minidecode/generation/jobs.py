@@ -13,6 +13,8 @@ from minidecode.generation.texts import OutputText
 from minidecode.loading.codec import Codec
 from minidecode.step import Tokens
 
+GRAMMAR_LENGTH = 256  # the default max_new_tokens under a grammar, whose match has to end
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -85,7 +87,8 @@ def _stopping(
 ) -> Stopping:
     prefix, shortest = start.prefix, settings["min_new_tokens"]
     longest = max((len(answer) + 1 for answer in answers), default=0)  # with its EOS
-    limit = settings["max_new_tokens"] or max(codec.usual_length(prefix), longest, shortest)
+    usual = max(codec.usual_length(prefix), GRAMMAR_LENGTH if settings.grammar else 0)
+    limit = settings["max_new_tokens"] or max(usual, longest, shortest)
     if len(prefix) >= context:
         raise ValueError(f"the prompt does not fit the amateur's context of {context:,}")
     if shortest > limit:

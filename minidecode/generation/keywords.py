@@ -21,6 +21,8 @@ from minidecode.generation.kinds import (
     ModelName,
     Number,
     OneOf,
+    Pattern,
+    Schema,
     Texts,
 )
 from minidecode.step import Array, Tokens
@@ -77,6 +79,12 @@ class Keywords(TypedDict, total=False):
     ]
     no_repeat_ngram_size: Annotated[int, 0, COUNT, "Never repeat a run of this many tokens."]
     min_new_tokens: Annotated[int, 0, COUNT, "Do not end before this many tokens."]
+    regex: Annotated[
+        str, None, Pattern(), "The whole output must match this regular expression."
+    ]
+    json_schema: Annotated[
+        dict[str, Any], None, Schema(), "The output must be JSON that fits this schema."
+    ]
     allowed_tokens: Annotated[
         Callable[[Tokens, Tokens], Iterable[int]], None, Function("prompt, output"),
         "Your own function (prompt ids, output ids) -> the ids that may come next.",
@@ -153,6 +161,20 @@ class Keywords(TypedDict, total=False):
         int, 0, Number(0, 10**7, whole=True),
         "Search for the likeliest output of all, trying at most this many prefixes. Try 1000.",
     ]
+    best_first: Annotated[
+        int, 0, Number(0, 10**5, whole=True),
+        "Like the exact search, but always extend the most promising prefix (A*). Try 1000.",
+    ]
+    heuristic: Annotated[
+        Callable[[Tokens, Tokens], float], None, Function("prompt, output"),
+        "Your own function (prompt ids, output ids) -> the highest log-probability that the rest "
+        "of the output could have, for best-first search.",
+    ]
+    particles: Annotated[
+        int, 0, Number(0, MAX_BEAMS, whole=True),
+        "Sample from the model's distribution given the constraints, with this many weighted "
+        "particles (sequential Monte Carlo). Try 32.",
+    ]
     sampler: Annotated[
         Literal["inverse-cdf", "gumbel", "stochastic-beam"], "inverse-cdf",
         OneOf(("inverse-cdf", "gumbel", "stochastic-beam")),
@@ -203,7 +225,9 @@ class Keywords(TypedDict, total=False):
 # fmt: on
 SETTINGS = {
     "max_new_tokens": Setting(  # not in Keywords, since it can also be given by position
-        None, Number(1, whole=True), "The most tokens to generate. By default 50, or 256 in a chat."
+        None,
+        Number(1, whole=True),
+        "The most tokens to generate. By default 50, or 256 in a chat or under a regex or schema.",
     ),
     **{name: Setting(*hint.__metadata__) for name, hint in Keywords.__annotations__.items()},
 }

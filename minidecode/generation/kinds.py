@@ -5,6 +5,7 @@ it should have been. The command line makes a setting's option from its kind too
 """
 
 import inspect
+import json
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from minidecode.decoders.own import name_of, random_parameters
+
+MAX_GRAMMAR = 100_000  # characters
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,26 @@ class Biases:
         return {token: float(bias) for token, bias in value.items()} or None
 
 
+class Pattern:
+    def check(self, value: Any) -> str:
+        if not isinstance(value, str) or not 0 < len(value) <= MAX_GRAMMAR:
+            raise ValueError(f"a string of 1 to {MAX_GRAMMAR:,} characters")
+        return value
+
+
+class Schema:
+    def check(self, value: Any) -> dict[str, Any]:
+        try:
+            fits = (
+                isinstance(value, dict) and len(json.dumps(value, allow_nan=False)) <= MAX_GRAMMAR
+            )
+        except (TypeError, ValueError, RecursionError):
+            fits = False
+        if not fits:
+            raise ValueError(f"a dict that makes at most {MAX_GRAMMAR:,} characters of JSON")
+        return value
+
+
 class ModelName:
     """A second model, or its name. It is checked when it is loaded."""
 
@@ -103,7 +126,7 @@ class ModelName:
 
 
 FRACTION, COUNT, FLAG = Number(0, 1), Number(whole=True), OneOf((True, False))
-Kind = Number | OneOf | Texts | Function | Functions | Biases | ModelName
+Kind = Number | OneOf | Texts | Function | Functions | Biases | Pattern | Schema | ModelName
 
 
 def validated(name: str, value: Any, kind: Kind, default: Any = None) -> Any:
@@ -111,7 +134,7 @@ def validated(name: str, value: Any, kind: Kind, default: Any = None) -> Any:
     try:
         return default if value is None else kind.check(value)
     except ValueError as wanted:
-        raise ValueError(f"{name} must be {wanted}, not {describe(value)}") from None
+        raise ValueError(f"{name} must be {wanted}, not {describe(value)[:200]}") from None
 
 
 def describe(value: Any) -> str:

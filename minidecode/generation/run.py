@@ -19,6 +19,7 @@ from minidecode.decoders.sampling import seeded
 from minidecode.fast.batching import Limits, batches, together
 from minidecode.generation import generate
 from minidecode.generation.answers import steer_to_answers
+from minidecode.generation.grammar import grammars_for
 from minidecode.generation.healing import Start
 from minidecode.generation.jobs import Job, jobs_of
 from minidecode.generation.log import Log
@@ -56,10 +57,11 @@ class Run:
         self._results: dict[Job, list[Completion]] = {}
         self._rankings: list[list[Ranked]] | None = None
         self._steering: dict[tuple[int, Tokens], Adjust] = {}
+        self._grammars = grammars_for(settings, self.codec, starts) if settings.grammar else []
 
         # Made here only for their names, and so that a mistake in them shows before decoding.
         random = RandomStreams([0])
-        adjustments = generate.penalties(settings, self.codec, self.second_models, random)
+        adjustments = self._penalties(0, random)
         adjustments += generate.all_filters(settings, generate.builtin_filters(settings), random)
         self._adjusted_by = ", ".join(name for name, _ in adjustments)
 
@@ -120,7 +122,7 @@ class Run:
 
     def _start(self, job: Job, step: Step) -> Iterator[Record]:
         """The decoder of one job, with its adjustments and its random numbers."""
-        settings, codec = self.settings, self.codec
+        settings = self.settings
         sampler = seeded_gumbel if settings["sampler"] == "gumbel" else seeded
         for_decoder = RandomStreams((*job.seed, 1), job.first, self.log.choose(sampler(job.seed)))
         for_adjustments = RandomStreams((*job.seed, 2), job.first)
@@ -128,9 +130,10 @@ class Run:
         if job.answers:  # the penalties and the built-in filters act on the whole answers
             adjustments, builtin = [("choices", self._steer(job))], {}
         else:
-            adjustments = generate.penalties(settings, codec, self.second_models, for_adjustments)
+            adjustments = self._penalties(job.index, for_adjustments)
             builtin = generate.builtin_filters(settings)
-            if first_tokens := self.starts[job.index].first_tokens:
+            first_tokens = self.starts[job.index].first_tokens
+            if first_tokens and not settings.grammar:  # a grammar does its own healing
                 adjustments.insert(0, ("token healing", starting_with(first_tokens)))
         adjust = self.log.chain(
             adjustments + generate.all_filters(settings, builtin, for_adjustments)
@@ -138,11 +141,14 @@ class Run:
         draft = self.second_models.get("draft")
         return generate.decode(settings, job, step, adjust, for_decoder, draft)
 
+    def _penalties(self, index: int, random: RandomStreams) -> generate.Named:
+        grammar = self._grammars[index] if self._grammars else None
+        return generate.penalties(self.settings, self.codec, self.second_models, random, grammar)
+
     def _steer(self, job: Job) -> Adjust:
         """The adjustment for `choices`. They are scored once for each prompt."""
         if (job.index, job.prompt) not in self._steering:
-            random = RandomStreams((*job.seed, 3))
-            penalties = generate.penalties(self.settings, self.codec, self.second_models, random)
+            penalties = self._penalties(job.index, RandomStreams((*job.seed, 3)))
             self._steering[job.index, job.prompt] = steer_to_answers(
                 self.settings,
                 self.step,
@@ -208,7 +214,9 @@ class Run:
     @property
     def streams(self) -> bool:
         """Whether there is one result, which nothing will replace once its tokens are picked."""
-        return len(self.starts) == self.settings.count == 1 and not self.settings.searches
+        settings = self.settings
+        picks_at_the_end = settings.searches or settings["particles"]
+        return len(self.starts) == settings.count == 1 and not picks_at_the_end
 
     def stream(self) -> Iterator[str]:
         """The text of the best result, each piece as soon as nothing can change it."""
@@ -227,9 +235,25 @@ class Run:
         if whole != shown:
             yield whole.removeprefix(shown)
 
+    def checked_stream(self) -> Iterator[str]:
+        """`stream`, for a caller who sees no `finish_reason`."""
+        yield from self.stream()
+        self.require_matches()
+
+    def require_matches(self) -> None:
+        """Under a grammar, a result that did not end by itself is only the start of a match."""
+        results = self.completions()
+        cut_short = sum(result.finish_reason != "eos" for result in results)
+        if self.settings.grammar and cut_short:
+            which = f"{cut_short} of {len(results)} outputs" if len(results) > 1 else "the output"
+            raise ValueError(
+                f"{which} reached max_new_tokens or the end of the context before matching the "
+                f"{self.settings.grammar}"
+            )
+
     @property
     def max_prefixes(self) -> int:
         """How many prefixes the decoders may give the step, in all."""
-        if budget := self.settings["exact_search"]:
+        if budget := self.settings.budget:
             return len(self.jobs) * budget
         return sum(job.max_new_tokens for job in self.jobs)

@@ -19,11 +19,16 @@ NEEDS = {
     "num_beam_groups": "num_beams",
     "diversity_penalty": "num_beam_groups",
     "num_assistant_tokens": "draft",
+    "heuristic": "best_first",
     "reward": "best_of",
     "utility": "mbr",
 }
 # Each of these picks a decoder, as sampler="stochastic-beam" does.
-DECODERS = ["num_beams", "exact_search", "mirostat", "decoder", "draft", "prompt_lookup_num_tokens"]
+DECODERS = [
+    *("num_beams", "exact_search", "best_first", "particles", "mirostat", "decoder"),
+    *("draft", "prompt_lookup_num_tokens"),
+]
+GRAMMARS = ["regex", "json_schema"]
 RERANKERS = ["best_of", "mbr"]
 
 
@@ -45,16 +50,20 @@ class Settings(dict[str, Any]):
     def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__(values)
         self.changed = [name for name in SETTINGS if self[name] != SETTINGS[name].default]
-        self.searches: bool = self["num_beams"] > 1 or self["exact_search"] > 0
+        self.grammar = next((name for name in GRAMMARS if name in self.changed), "")
+        self.budget: int = self["exact_search"] or self["best_first"]  # in prefixes
+        self.searches: bool = self["num_beams"] > 1 or self.budget > 0
         self.speculates = "draft" in self.changed or "prompt_lookup_num_tokens" in self.changed
         self.samples = bool(_reasons_to_sample(self))  # whether tokens are drawn at random
         # How many sequences to decode for each prompt, before any reranking.
         self.count: int = self["best_of"] or self["mbr"] or self["num_return_sequences"]
-        # How many results one call of the decoder finds, if it is a built-in search.
+        # How many sequences the decoder holds at once, if one call of it finds all of the results.
         self.width: int | None = None
         if self["num_beams"] > 1:
             self.width = self["num_beams"]
-        elif self["exact_search"] or self["sampler"] == "stochastic-beam":
+        elif self["particles"]:
+            self.width = self["particles"]
+        elif self.budget or self["sampler"] == "stochastic-beam":
             self.width = self.count
 
 
@@ -68,7 +77,7 @@ def _reasons_to_sample(settings: Settings) -> list[str]:
     for name, keeps_all in KEEPS_ALL.items():
         if name in settings.changed and not (not_sampling and settings[name] == keeps_all):
             names.append(name)
-    others = ["filters", "sampler", "mirostat"]
+    others = ["filters", "sampler", "mirostat", "particles"]
     if not settings.searches:  # or else they rerank what the search finds
         others += RERANKERS
     names += [name for name in others if name in settings.changed]
@@ -91,7 +100,7 @@ def _refuse_conflicts(settings: Settings) -> None:
     _refuse_several(decoders)
     rerankers = [name for name in RERANKERS if name in changed]
     _refuse_several([*rerankers, "mmi='bidi'"] if settings["mmi"] == "bidi" else rerankers)
-    _refuse_several([name for name in ("choices", "stop") if name in changed])
+    _refuse_several([name for name in (*GRAMMARS, "choices", "stop") if name in changed])
     _refuse_several([name for name in ("choices", "min_new_tokens") if name in changed])
     if settings.searches and reasons:
         raise ValueError(
@@ -107,15 +116,15 @@ def _refuse_conflicts(settings: Settings) -> None:
         raise ValueError("mmi='bidi' reranks a list of beams: set num_beams above 1")
     added = [-settings["frequency_penalty"], -settings["presence_penalty"]]
     added += (settings["logit_bias"] or {}).values()
-    if settings["exact_search"] and (max(added) > 0 or settings["amateur"] or settings["mmi"]):
+    if settings.budget and (max(added) > 0 or settings["amateur"] or settings["mmi"]):
         raise ValueError(
-            "exact_search needs scores that only fall, which rules out a positive logit_bias, "
+            f"{decoders[0]} needs scores that only fall, which rules out a positive logit_bias, "
             "a negative penalty, amateur and mmi"
         )
 
     if settings.width and settings.width > MAX_BEAMS:
         raise ValueError(f"this search returns at most {MAX_BEAMS:,} sequences")
-    decoded = settings.width or (settings.count if settings.samples or settings["decoder"] else 1)
+    decoded = settings.count if settings.samples or settings["decoder"] else settings.width or 1
     if rerankers:
         if settings.count > decoded:
             raise ValueError(f"{rerankers[0]} reranks the best beams, so it is at most num_beams")

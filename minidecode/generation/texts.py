@@ -34,11 +34,14 @@ class OutputText:
         held_back = max((len(start) for start in starts if settled.endswith(start)), default=0)
         piece = settled[len(self.shown) : len(settled) - held_back]
         self.shown += piece
-        if self.shown == text:
+        if text and self.shown == text:
             self.decoded, self.shown = len(tokens), ""
         return piece
 
     def _from(self, first: int, tokens: Tokens) -> str:
-        """The text of tokens[first:]. The first token repeats what healing took off the prompt."""
+        """The text of tokens[first:]. An output starts with what healing took off the prompt."""
         text = self.codec.decode_after(self.start.prefix + tokens[:first], tokens[first:])
-        return text if first else text.removeprefix(self.start.healed)
+        if first:
+            return text
+        # Under a grammar, several tokens may share the writing of it.
+        return "" if self.start.healed.startswith(text) else text.removeprefix(self.start.healed)

@@ -38,6 +38,7 @@ class Codec:
 
     continues_prompt: ClassVar[bool] = True
     reply_length: ClassVar[int | None] = 256  # the default max_new_tokens in a chat
+    unmatchable: ClassVar[Tokens] = ()  # tokens that an output under a grammar may not use
 
     def encode(self, text: str) -> Tokens:
         """The ids that a prompt stands for. An empty one starts from BOS."""
@@ -52,6 +53,11 @@ class Codec:
     def piece(self, token: int) -> str:
         """One token's text as it stands in mid-sentence, with any leading space."""
         return texts.decode(self.tokenizer, [token], after=self._mid_sentence)
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:
+        """Each token's `piece` as UTF-8, which may be part of a character."""
+        return texts.token_bytes(self.tokenizer, self.vocab_size, after=self._mid_sentence)
 
     def encode_word(self, text: str) -> Tokens:
         """The ids of a text as it stands in mid-sentence."""
@@ -180,6 +186,7 @@ class T5Codec(SourceCodec):
 
 class RNNCodec(SourceCodec):
     chat_turns = 3  # as many as the dialogue models were trained to read
+    unmatchable = (NEWLINE,)  # the tokenizer hides a space after it, which would spoil a match
 
     def __init__(self, name: str, tokenizer: Tokenizer, network: RNN) -> None:
         super().__init__(name, tokenizer, network.vocab_size, network.context, (BOM,), (EOM,))

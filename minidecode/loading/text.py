@@ -13,6 +13,10 @@ from tokenizers import Tokenizer
 from minidecode.step import Tokens
 
 MAX_BYTES = 1_000_000
+# A byte-level vocabulary spells a printable byte as itself, and the others as characters from 256.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+BYTE_OF = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_OTHERS)}
 
 
 def encode(tokenizer: Tokenizer, text: str, special: bool = True) -> Tokens:
@@ -50,6 +54,21 @@ def _lead_in(tokenizer: Tokenizer, tokens: Tokens) -> Tokens:
     while end > max(start, len(tokens) - 3) and tokenizer.decode(tokens[start:end])[-1] == "\ufffd":
         end -= 1
     return tokens[:start][-4:] + tokens[end:]
+
+
+def token_bytes(tokenizer: Tokenizer, vocab_size: int, after: Tokens) -> list[bytes]:
+    """The UTF-8 that each id adds to a text that ends in `after`. A control token adds none."""
+    skipped = len(tokenizer.decode(after))
+    texts = tokenizer.decode_batch([[*after, token] for token in range(vocab_size)])
+    found = [text[skipped:].encode() for text in texts]
+    for token in (token for token, text in enumerate(texts) if "\ufffd" in text):
+        # Part of a character has no text, so read its bytes from its spelling in the vocabulary.
+        spelling = tokenizer.id_to_token(token) or ""
+        if is_loose_byte(tokenizer, token):
+            found[token] = bytes.fromhex(spelling[3:5])
+        elif set(spelling) <= BYTE_OF.keys():
+            found[token] = bytes(BYTE_OF[character] for character in spelling)
+    return found
 
 
 def is_loose_byte(tokenizer: Tokenizer, token: int) -> bool:

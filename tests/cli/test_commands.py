@@ -281,3 +281,35 @@ def test_a_closed_pipe_and_ctrl_c_while_streaming(command, how, message):
         process.stdout.close() if how == "close" else process.send_signal(signal.SIGINT)
         assert process.stderr.read().strip() == message
     assert process.returncode == 1
+
+
+def test_a_regex_and_a_schema(run, tmp_path):
+    pytest.importorskip("llguidance")
+    assert run("generate", "a", "--regex", " b{2}").stdout == "a bb\n"
+    schema = tmp_path / "schema.json"
+    schema.write_text('{"const": {"é": 1}}\r\n', "utf-16")
+    [result] = lines(run("generate", "a", "--json-schema", str(schema), "--json"))
+    assert result["text"] == '{"é": 1}'
+    assert "also an input" in run("generate", "a", "--json-schema", schema, "--svg", schema).stderr
+    for content, message in ("[]", "one JSON object"), ("{'a': 1}", "is not JSON"):
+        schema.write_text(content)
+        assert message in run("generate", "a", "--json-schema", str(schema)).stderr
+
+
+@pytest.mark.parametrize("more", [[], ["--json"], ["--num-beams", "2"], ["--particles", "2"]])
+def test_a_result_cut_short_of_a_match_is_printed_and_is_a_failure(run, more):
+    pytest.importorskip("llguidance")
+    result = run("generate", "a", "--regex", "b{9}", "--max-new-tokens", "3", *more)
+    assert result.exit_code == 1 and "bbb" in result.stdout
+    assert "before matching the regex" in result.stderr
+
+
+def test_a_chat_goes_on_after_a_reply_that_is_cut_short(run):
+    pytest.importorskip("llguidance")
+    options = "--model", "dialogue", "--regex", "[0-9]{9}", "--max-new-tokens", "2"
+    result = run("chat", *options, stdin="Hi\nBye\n")
+    assert (result.exit_code, result.stderr.count("before matching")) == (1, 2)
+
+
+def test_several_texts_are_scored(run):
+    assert len(lines(run("score", "a", "bc", "--prompt", "d", "--json"))) == 2

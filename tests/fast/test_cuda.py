@@ -74,6 +74,9 @@ def test_two_steps_in_turn_through_growth_and_changing_batches(cupy, both):
         {"sampler": "stochastic-beam", "num_return_sequences": 3},
         {"num_beams": 4, "num_beam_groups": 2},
         {"exact_search": 20},
+        {"best_first": 20},
+        {"particles": 4, "top_k": 3, "temperature": 0.7},
+        {"regex": "[a-f]{2} (yes|no)", "particles": 3},
         {"mirostat": 3},
         {"mbr": 3},
         {"prompt_lookup_num_tokens": 3, "temperature": 0.3},
@@ -85,6 +88,8 @@ def test_two_steps_in_turn_through_growth_and_changing_batches(cupy, both):
     ids=lambda settings: "-".join(settings) or "greedy",
 )
 def test_decoders_give_the_same_tokens_from_the_same_seed(both, settings, tmp_path, monkeypatch):
+    if "regex" in settings:
+        pytest.importorskip("llguidance")
     monkeypatch.chdir(write_llama(tmp_path / "other", seed=1).parent)
     cpu, gpu = ([c.tokens for c in m.generate(["abab", "c"], 6, seed=0, **settings)] for m in both)
     assert gpu == cpu

@@ -9,7 +9,6 @@ import pytest
 from checkpoints import edit_json, write_llama
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 import minidecode
 from minidecode.decoders.rerank import mbr
@@ -24,25 +23,6 @@ def scripted(model, prompt, tokens, **settings):
     pieces = list(model.stream(prompt, len(tokens), **settings))
     assert "".join(pieces) == result.text
     return result, pieces
-
-
-@pytest.fixture(scope="module")
-def sentencepiece(tmp_path_factory):
-    words = ["<s>", "</s>", "▁", "a", "b", "E", "N", "▁a", "▁b", "a▁E", "Dx", "?\n"]
-    words += [f"<0x{byte:02X}>" for byte in range(256)]
-    vocabulary = {word: i for i, word in enumerate(words)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, [("▁", "a"), ("▁", "b")], byte_fallback=True))
-    tokenizer.add_special_tokens(words[:2])
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 0)])
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
-    folder = write_llama(tmp_path_factory.mktemp("pieces"), vocabulary=len(words))
-    tokenizer.save(str(folder / "tokenizer.json"))
-    edit_json(folder / "tokenizer_config.json", bos_token={"content": "<s>"}, chat_template="old")
-    template = "{{ bos_token }}{% for m in messages %}\n{{ m.content }}</s>{% endfor %}"
-    (folder / "chat_template.jinja").write_text(template)
-    return minidecode.load(folder)
 
 
 def test_the_published_greedy_output(from_hub):
@@ -68,6 +48,15 @@ def test_stop_strings_and_spaces(sentencepiece, pieces, stop, text, reason):
     tokens = [sentencepiece.tokenizer.token_to_id(piece) for piece in pieces]
     result, _ = scripted(sentencepiece, "a", tokens, stop=stop)
     assert (result.text, result.finish_reason) == (text, reason)
+
+
+@given(st.text())
+def test_the_bytes_of_tokens_join_up(tiny, sentencepiece, text):
+    for model in tiny, sentencepiece:
+        tokens = [token for token in model.encode_after((0,), "é🦉" + text) if token > 1]
+        joined = b"".join(map(model.token_bytes, tokens))
+        assert joined.decode().lstrip(" ") == model.decode(tokens).lstrip(" ")
+        assert model.token_bytes(model.eos[0]) == b""
 
 
 def test_a_character_split_between_tokens(from_hub):
