@@ -280,6 +280,26 @@ def speculation(model, seconds):
         print(f"{name}: {ours:.2f} s against {greedy:.2f} s, {greedy / ours:.2f}x; {rate:.0%} kept")
 
 
+def constraints(model, seconds):
+    """What a grammar adds to greedy decoding, and particles to as many masked samples."""
+    generate = partial(model.generate, PROMPT, 40, min_new_tokens=40, seed=0)
+    words = {"regex": r"[\w ,.]+"}
+    strings = {"json_schema": {"type": "array", "items": {"type": "string"}, "minItems": 40}}
+    rivals = [("A regex", words, "greedy", {}), ("A schema", strings, "greedy", {})]
+    for size in 8, 32, 128:
+        for name, rule in ("no constraint", {}), ("a regex", words):
+            samples = rule | {"do_sample": True, "num_return_sequences": size}
+            rivals.append(
+                (f"{size} particles, {name}", rule | {"particles": size}, "samples", samples)
+            )
+    print(
+        f"The first grammar takes {timed(partial(model.start, PROMPT, **words)):.2f} s to prepare."
+    )
+    for name, settings, rival, others in rivals:
+        ours, theirs = race([partial(generate, **settings), partial(generate, **others)], seconds)
+        print(f"{name}: {ours:.3f} s against {theirs:.3f} s for {rival}, {ours / theirs - 1:+.1%}")
+
+
 def plain_product(weight, x):
     return x @ weight.T
 
@@ -328,7 +348,7 @@ def main(scratch):
     )
     parser.add_argument("--model")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--suite", choices=[*SUITES, "speculation"])
+    parser.add_argument("--suite", choices=[*SUITES, "speculation", "constraints"])
     parser.add_argument("--only", default="", help="a pattern: run the rows whose names match")
     parser.add_argument("--seconds", type=float, default=15, help="about how long to repeat a row")
     parser.add_argument("--no-bfloat16", action="store_true")
@@ -356,6 +376,8 @@ def main(scratch):
         return gain_of(args.without, model, args.seconds)
     if suite == "speculation":
         return speculation(model, args.seconds)
+    if suite == "constraints":
+        return constraints(model, args.seconds)
     peers = [load_peer(torch.float32)] + ([] if args.no_bfloat16 else [load_peer(torch.bfloat16)])
     first, *_ = race(list(runners(SUITES["main"][0], model, peers)), 0)
     blas = threads.openblas()
