@@ -1,6 +1,8 @@
 """Reading (source, target) pairs from a table, JSON, or two aligned text files.
 
-`docs/training.md` states the rules. Where they leave a doubt, the error names the flag to use.
+A table's separator is the one that reveals a header, or else the one that cuts the most rows into
+equally many cells. Files may be joined if they have the same header. Where the layout is in doubt,
+the error names the flag to use.
 """
 
 import csv

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 
+import jsonschema
 import numpy as np
 import pytest
 from checkpoints import edit_json, write_llama
@@ -19,7 +20,6 @@ from minidecode.generation.settings import parse
 from minidecode.step import DeadEnd
 
 pytest.importorskip("llguidance")
-jsonschema = pytest.importorskip("jsonschema")
 
 T5 = "google-t5/t5-small"
 PATTERN = r"(yes|no), [a-c]{2}\."
