@@ -3,10 +3,10 @@
 Masking bans the tokens that break a rule, and renormalises the rest. That forgets how much
 probability was removed, so a path that the model would almost never finish counts as much as any.
 
-A particle is a masked sample that remembers. At each step its weight is multiplied by the
-probability that the mask left:
+A particle is a masked sample that remembers. It draws a token from the masked distribution q, and
+its weight is multiplied by what renormalising divided by:
 
-    weight *= the sum, over the allowed tokens, of p(token | prefix)
+    weight *= p(token) / q(token) = the probability that the mask left
 
 Its chance of being drawn, times its weight, is then the model's own probability of its output. So
 the mean weight is an unbiased estimate of p(the rule holds), and a particle picked by weight is a
@@ -23,7 +23,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from minidecode.decoders.candidates import log_probabilities
 from minidecode.decoders.hypothesis import (
     Adjust,
     Hypothesis,
@@ -33,7 +32,7 @@ from minidecode.decoders.hypothesis import (
     unchanged,
 )
 from minidecode.decoders.sampling import Choose
-from minidecode.step import Array, DeadEnd, Step, Tokens, logsumexp, softmax
+from minidecode.step import Array, DeadEnd, Step, Tokens, checked, logsumexp, softmax
 
 
 def sequential_monte_carlo(
@@ -52,14 +51,17 @@ def sequential_monte_carlo(
     while live:
         # Extend each particle that is still going, and weigh it.
         parents = live
-        logits = step([parent.prefix for parent in parents])
-        logprobs, adjusted = log_probabilities(logits, parents, adjust)
+        logits = checked(step([parent.prefix for parent in parents]))
         children = []
-        for parent, own, left in zip(parents, logprobs, adjusted):
-            if left.max() > -np.inf:  # or else its weight is 0, and it is gone
-                [token] = choose(softmax(left)[None], [parent.sequence])
-                log_weight = parent.score + float(logsumexp(left)[0])
-                children.append(parent.extend(token, own[token], stopping, log_weight))
+        for parent, row, masked in zip(parents, logits, adjust(logits, parents)):
+            if masked.max() == -np.inf:  # a dead end: its weight is 0, and it is gone
+                continue
+            q = softmax(checked(masked))
+            [token] = choose(q[None], [parent.sequence])
+            normaliser = logsumexp(row)[0]
+            log_p = float(masked[token] - normaliser)  # the model's own, unless `adjust` moved it
+            log_weight = parent.score + log_p - math.log(q[token])
+            children.append(parent.extend(token, row[token] - normaliser, stopping, log_weight))
         particles = [each for each in particles if each.finish_reason] + children
         if not particles:
             raise DeadEnd("every particle reached a dead end")
