@@ -4,7 +4,12 @@ from minidecode.decoders.hypothesis import Stopping
 from minidecode.testing.audit.reports import AuditFailed, AuditReport
 from minidecode.testing.audit.run import assert_outputs_from, audit_outputs
 from minidecode.testing.contracts import assert_filter_contract, assert_step_contract
-from minidecode.testing.exact import decoder_distribution, sequence_distribution, total_variation
+from minidecode.testing.exact import (
+    decoder_distribution,
+    sequence_distribution,
+    torch_distribution,
+    total_variation,
+)
 from minidecode.testing.frequencies import assert_counts_match, assert_samples_from
 from minidecode.testing.joint import assert_independent, assert_without_replacement
 from minidecode.testing.reports import Event, Mismatch, Report
@@ -29,5 +34,6 @@ __all__ = [
     "decoder_distribution",
     "sequence_distribution",
     "tiny_model",
+    "torch_distribution",
     "total_variation",
 ]

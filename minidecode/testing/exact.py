@@ -25,7 +25,11 @@ from minidecode.step import Array, Step, Tokens, checked, softmax
 from minidecode.testing.inputs import Distribution, as_floats, probabilities
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
-MAX_BRANCHES = 10_000
+MAX_BRANCHES, MIN_RUNS = 10_000, 100
+_UNREPEATABLE = (
+    "the same choices led somewhere else: the code keeps state between runs, or has chance that "
+    "does not come through `choose` or PyTorch"
+)
 Branch = tuple[tuple[int, float], ...]  # each choice so far, and its probability
 
 
@@ -78,61 +82,56 @@ def decoder_distribution(
     """
     distribution: dict[Any, float] = defaultdict(float)
     # Oldest first: a shallow branch uncovers many more, so too large a tree is detected early.
-    untried: deque[Branch] = deque([()])
-    walked = 0
+    untried, found = deque[Branch]([()]), 1
+
+    def pick(probs: Array) -> int:
+        """Replay the `script`. Past its end, take one option and save the others for later runs."""
+        nonlocal path, found
+        if len(path) < len(script):
+            index, p = script[len(path)]
+            if index >= len(probs) or not math.isclose(probs[index], p, rel_tol=1e-3):
+                raise ValueError(_UNREPEATABLE)
+        else:
+            # The last option, because the first is often EOS, and would uncover nothing.
+            *others, index = np.flatnonzero(probs).tolist()
+            found += len(others)
+            _require_room(found, limit)
+            untried.extend((*path, (i, float(probs[i]))) for i in others)
+            p = float(probs[index])
+        path += ((index, p),)
+        return index
+
     while untried:
-        known = walked + len(untried)
-        walk = _Walk(untried.popleft(), known, limit)
-        outcome = decode(walk.choose)
+        script = untried.popleft()
+        path: Branch = ()
+        outcome = decode(lambda probs, sequences: [pick(probabilities(row)[1]) for row in probs])
         if isinstance(outcome, Iterator):
             answers = tuple(h.tokens for h in answer(outcome))
             outcome = answers[0] if len(answers) == 1 else answers
         outcome = tuple(outcome) if isinstance(outcome, list) else outcome
-        if len(walk.path) < len(walk.script):
+        if len(path) < len(script):
             raise ValueError(_UNREPEATABLE)
-        distribution[outcome] += math.prod(p for _, p in walk.path)
-        untried += walk.others
-        walked += 1
+        distribution[outcome] += math.prod(p for _, p in path)
     return dict(distribution)
+
+
+def torch_distribution(run: Callable[[], Any], *, limit: int = MAX_BRANCHES) -> dict[Any, float]:
+    """The distribution of run(), whose chance comes from PyTorch. noise.py says why it is exact."""
+    from minidecode.testing.pytorch import Interceptor  # only this needs PyTorch
+
+    code = Interceptor(run)
+    first, again = decoder_distribution(code.decode, limit=limit), None
+    while again is None or code.runs < MIN_RUNS:  # chance that was not noticed may show this way
+        again = decoder_distribution(code.decode, limit=limit)
+        if total_variation(first, again) > 1e-6:
+            raise ValueError(_UNREPEATABLE)
+    return first
 
 
 def total_variation(first: Distribution, second: Distribution) -> float:
     """The most that two distributions differ on any event: half the sum of |p - q|."""
     p, q = (dict(zip(*probabilities(each, normalise=False))) for each in (first, second))
     return math.fsum(abs(p.get(x, 0.0) - q.get(x, 0.0)) for x in p.keys() | q.keys()) / 2
-
-
-class _Walk:
-    """One run of a decoder. It replays the choices in `script`, and then extends them.
-
-    The options not taken are saved in `others`, as scripts for later runs. `known` is the
-    number of branches that were found before this run.
-    """
-
-    def __init__(self, script: Branch, known: int, limit: int) -> None:
-        self.script, self.known, self.limit = script, known, limit
-        self.path: Branch = ()
-        self.others: list[Branch] = []
-
-    def choose(self, probs: Array, sequences: Sequence[int]) -> list[int]:
-        return [self._pick(probabilities(row)[1]) for row in probs]
-
-    def _pick(self, probs: Array) -> int:
-        if len(self.path) < len(self.script):
-            index, p = self.script[len(self.path)]
-            if index >= len(probs) or not math.isclose(probs[index], p, rel_tol=1e-3):
-                raise ValueError(_UNREPEATABLE)
-        else:
-            # The last option, because the first is often EOS, and would uncover nothing.
-            *others, index = np.flatnonzero(probs).tolist()
-            _require_room(self.known + len(self.others) + len(others), self.limit)
-            self.others += [(*self.path, (i, float(probs[i]))) for i in others]
-            p = float(probs[index])
-        self.path += ((index, p),)
-        return index
-
-
-_UNREPEATABLE = "the same choices led somewhere else: all chance must come through `choose`"
 
 
 def _require_room(branches: int, limit: int) -> None:
