@@ -83,6 +83,7 @@ def decoder_distribution(
     distribution: dict[Any, float] = defaultdict(float)
     # Oldest first: a shallow branch uncovers many more, so too large a tree is detected early.
     untried, found = deque[Branch]([()]), 1
+    path: Branch = ()
 
     def pick(probs: Array) -> int:
         """Replay the `script`. Past its end, take one option and save the others for later runs."""
@@ -103,7 +104,6 @@ def decoder_distribution(
 
     while untried:
         script = untried.popleft()
-        path: Branch = ()
         outcome = decode(lambda probs, sequences: [pick(probabilities(row)[1]) for row in probs])
         if isinstance(outcome, Iterator):
             answers = tuple(h.tokens for h in answer(outcome))
@@ -112,6 +112,7 @@ def decoder_distribution(
         if len(path) < len(script):
             raise ValueError(_UNREPEATABLE)
         distribution[outcome] += math.prod(p for _, p in path)
+        path = ()
     return dict(distribution)
 
 

@@ -60,13 +60,17 @@ class Noise:
         self.symbols: dict[Any, Array] = {}  # for each storage, one for each of its elements
 
     def __contains__(self, value: Any) -> bool:
-        return hasattr(value, "untyped_storage") and value.untyped_storage() in self.symbols
+        try:
+            return value.untyped_storage() in self.symbols
+        except (AttributeError, NotImplementedError):  # not a tensor, or one that wraps another
+            return False
 
     def rand(self, result: Tensor, *shape: Any, **options: Any) -> None:
         self._write(result, [Uniform() for _ in range(result.numel())])
 
     def exponential(self, result: Tensor, input: Tensor, lambd: float = 1.0) -> None:
-        self._write(result, [Exponential(float(lambd)) for _ in range(result.numel())])
+        rate = float(self._known(lambd))
+        self._write(result, [Exponential(rate) for _ in range(result.numel())])
 
     def multinomial(
         self, result: Tensor, input: Tensor, num_samples: int, replacement: bool = False

@@ -110,6 +110,7 @@ FOLLOWED = {
     "a slice": (lambda: (p / exponential())[1:].argmax(), [0.6, 0.4]),
     "rates": (unequal_rates, [0.75, 0.25]),
     "torch.compile": (lambda: torch.compile(as_in_vllm, fullgraph=True)(), BOTH_ROWS),
+    "vmap": (lambda: (torch.rand(()) < 0.3) & torch.vmap(torch.all)(p).all(), COIN),
     "no dropout": (lambda: F.dropout(p, training=False).multinomial(1)[0], ONE),
     "a fixed NumPy seed": (lambda: np.random.default_rng(0).integers(1), {0: 1}),
 }
@@ -211,6 +212,8 @@ REFUSED = [
     ("`max`", lambda: (p / exponential()).max(0).indices),
     ("`searchsorted`", lambda: torch.searchsorted(p.cumsum(0), torch.rand(1))),
     ("`alias", lambda: torch.Tensor(torch.rand(1)) < 1e-6),
+    ("`lt", lambda: torch.vmap(below_a_millionth)(torch.rand(2))),
+    ("`exponential_`.*plain", lambda: torch.empty(1).exponential_(torch.rand(())).shape),
     ("`lt`.*'out'", lambda: torch.lt(torch.rand(1), 0.5, out=torch.empty(1))),
     ("`div`.*'rounding_mode'", lambda: p.div(exponential(), rounding_mode="floor").argmax()),
     ("`argmax`.*'axis'", lambda: (rows / exponential(rows)).argmax(axis=1)),
