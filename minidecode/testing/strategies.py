@@ -3,21 +3,25 @@
 Let Hypothesis choose the inputs, and never the random numbers: it would hunt for unlucky draws.
 """
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from minidecode.filters import Filter, top_k
 from minidecode.generation.generate import builtin_filters
-from minidecode.generation.settings import parse
+from minidecode.generation.settings import KEEPS_ALL, parse
 from minidecode.model import Model
-from minidecode.step import Array
+from minidecode.step import Array, entropy, log_softmax, softmax
 from minidecode.testing.toys import ToyModel, tiny_model
 
 _SEEDS = st.integers(0, 2**16)
+FILTERS = ("temperature", *KEEPS_ALL)  # in the order of `generate`, which is transformers' too
+UNIT_ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 
 
 @st.composite
@@ -62,10 +66,77 @@ def filter_settings() -> st.SearchStrategy[dict[str, Any]]:
 
 
 def filters_of(settings: dict[str, Any]) -> list[Filter]:
-    """The filters that `generate` would apply for these keywords, in order."""
+    """The filters that give the distribution of `generate` under these keywords, in order."""
     parsed = parse(settings)
-    greedy = [partial(top_k, k=1)] if parsed.samples and parsed["temperature"] == 0 else []
+    harmless = {"do_sample", "seed", "max_new_tokens", "num_return_sequences", "sampler"}
+    if others := set(parsed.changed) - {*FILTERS, "filters", *harmless}:
+        raise ValueError(f"{min(others)} is not a filter: no function of the logits stands for it")
+    greedy = [partial(top_k, k=1)] if not parsed.samples or parsed["temperature"] == 0 else []
     return [*builtin_filters(parsed).values(), *parsed["filters"], *greedy]
+
+
+class FilterCase(NamedTuple):
+    logits: Array  # (B, V), and exact in the dtype
+    settings: dict[str, Any]  # the filters to apply, in order
+    probs: Array  # the right result, after softmax
+    rtol: float  # the relative error that rounding may cause in it
+
+
+@st.composite
+def filter_cases(
+    draw: st.DrawFn, dtype: str = "float32", names: Sequence[str] = FILTERS
+) -> FilterCase:
+    """Logits, and up to three of the named filters, on which correct code in `dtype` must agree.
+
+    Correct filters differ at a tie and at an exact cutoff, which is just where Hypothesis looks. So
+    the logits all differ, and no token is so near to a cutoff that rounding could move it across.
+    """
+    if dtype not in UNIT_ROUNDOFF or not names or not set(names) <= set(FILTERS):
+        raise ValueError(f"dtype must be one of {list(UNIT_ROUNDOFF)}, and names among {FILTERS}")
+    chosen = draw(st.sets(st.sampled_from(names), min_size=1, max_size=3))
+    rows, size = draw(st.integers(1, 2)), draw(st.integers(2, 12))
+    # Left to Hypothesis, the numbers would be too alike, and most filters would remove nothing.
+    rng, reach = np.random.default_rng(draw(_SEEDS)), draw(st.sampled_from([2, 4, 1, 8]))
+    levels = [-np.inf, *np.linspace(-reach, reach, 33)]
+    start = scores = np.array([rng.choice(levels, size, replace=False) for _ in range(rows)])
+    settings, roundoff, error = {}, UNIT_ROUNDOFF[dtype], 0.0
+    for name in sorted(chosen, key=names.index):
+        values = {"temperature": np.arange(5, 61) / 20, "top_k": np.arange(1, size + 1)}
+        tries = rng.choice(values.get(name, np.arange(1, 100) / 100), 10).tolist()
+        settings[name] = next((x for x in tries if _is_clear(scores, name, x, roundoff)), 0)
+        assume(settings[name] > 0)
+        scores = _apply(scores, name, settings[name])
+        error = max(error, _logit_error(scores, roundoff))
+    return FilterCase(start, settings, softmax(scores), error)
+
+
+def _is_clear(scores: Array, name: str, value: float, roundoff: float) -> bool:
+    """Whether the filter keeps the same tokens, however its arithmetic is rounded."""
+    if name in ("temperature", "top_k"):  # the logits are too far apart to be rounded into a tie
+        return True
+    error, kept = _logit_error(scores, roundoff), np.isfinite(_apply(scores, name, value))
+    if name == "typical_p":  # no other token may be nearly as typical as the last one kept
+        distance = abs(log_softmax(scores) + entropy(log_softmax(scores)))
+        last = np.where(kept, distance, 0).max(axis=-1, keepdims=True)
+        if (abs(distance - last) < error).sum() > len(scores):
+            return False
+    # The error is relative in a probability. In a sum it is relative in the odds, p / (1 - p).
+    slack = error * value * (1 - value if name in ("top_p", "typical_p") else 2) + 4 * roundoff
+    nearby = (np.isfinite(_apply(scores, name, x)) for x in (value - slack, value + slack))
+    return slack < value < 1 - slack and all((other == kept).all() for other in nearby)
+
+
+def _logit_error(scores: Array, roundoff: float) -> float:
+    """How far a few roundings can move a log-probability. 3 is above ln(V)."""
+    return 4 * roundoff * (3 + float(abs(scores[np.isfinite(scores)]).max()))
+
+
+def _apply(scores: Array, name: str, value: float) -> Array:
+    if name == "temperature":  # ours shifts the logits, which would hide how large they get
+        return scores / value
+    for apply in filters_of({name: value}):
+        scores = apply(scores)
+    return scores
 
 
 def toy_models(vocab_size: int | None = None) -> st.SearchStrategy[ToyModel]:
