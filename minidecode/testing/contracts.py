@@ -1,6 +1,6 @@
 """What every step and every filter must obey, checked on seeded inputs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,8 @@ from minidecode.filters import Filter
 from minidecode.step import Array, Step, Tokens, log_softmax, softmax
 from minidecode.testing.inputs import as_floats
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
+
+OPTIONAL_LAWS = ("input", "shift", "permutation", "batch")
 
 
 def assert_step_contract(
@@ -80,28 +82,24 @@ def _batches(
         yield batch
 
 
-OPTIONAL_LAWS = ("shift", "permutation", "batch")
-
-
 def assert_filter_contract(
     apply: Filter, *, vocab_size: int = 100, skip: Collection[str] = (), seed: int = 0
 ) -> None:
     """Check a filter on flat, peaked, tied, huge and partly forbidden logits, in both float widths.
 
-    It must leave its input alone, return a distribution of the same shape, keep forbidden tokens
-    forbidden, and not be random. Unless you `skip` them, three laws say that it gives the same
-    distribution when a constant is added ("shift"), ids are reordered ("permutation") or rows are
-    stacked ("batch").
+    It must return a distribution of the same shape, keep forbidden tokens forbidden, and not be
+    random. Unless you `skip` them, four laws say that it leaves its argument alone ("input"), and
+    gives the same distribution when a constant is added ("shift"), ids are reordered
+    ("permutation") or rows are stacked ("batch").
     """
     skip = [skip] if isinstance(skip, str) else skip
     if unknown := set(skip) - set(OPTIONAL_LAWS):
         raise ValueError(f"only {OPTIONAL_LAWS} can be skipped, not {sorted(unknown)}")
     if vocab_size < 2:
         raise ValueError("vocab_size must be at least 2")
-    advice = "To check the rest of the contract, give it the same seed in every call"
-    _require(
-        not random_parameters(apply), f"the filter is random: it takes `rng` or `choose`. {advice}"
-    )
+    random = f"{RANDOM_FILTER}. To check the rest, give it the same seed in every call"
+    _require(not random_parameters(apply), random)
+    filtered = partial(_filtered, apply, "input" in skip)
     rng = np.random.default_rng(seed)
     # Rounding may move a token across a cutoff, and ties may be broken in any way. So the laws that
     # compare two results use only these rows: float64, and with no ties.
@@ -110,44 +108,33 @@ def assert_filter_contract(
     one_allowed = np.where(np.arange(vocab_size) == 1, -3.0, -np.inf)
     flat = np.zeros(vocab_size)
     for row in [*rows, *rows.round(), *(rows * 1e4), *(rows - 1e3), one_allowed, flat]:
-        _filtered(apply, row)
-        _filtered(apply, row.astype(np.float32))
-
-    def require_not_random(row: Array, repeats: int) -> None:
-        repeatable = is_repeatable(partial(_filtered, apply, row), repeats)
-        _require(repeatable, f"{RANDOM_FILTER}. {advice}", row)
-
+        filtered(row)
+        filtered(row.astype(np.float32))
     for row in rows:
-        require_not_random(row, repeats=10)
+        _require(is_repeatable(partial(filtered, row), repeats=50), random, row)
 
-    order = rng.permutation(vocab_size)
-    results = np.array([_filtered(apply, row) for row in rows])
-    laws: dict[str, Callable[[], Iterable[Array]]] = {
-        "shift": lambda: [_filtered(apply, row + 1000) for row in rows],
-        "permutation": lambda: [_filtered(apply, row[order])[order.argsort()] for row in rows],
-        "batch": lambda: _filtered(apply, rows),
-    }
-    for law, filter_changed_rows in laws.items():
-        if law in skip:
-            continue
-        for row, before, after in zip(rows, results, filter_changed_rows()):
+    def require_law(law: str, results: Iterable[Array]) -> None:
+        for row, after in zip(rows, results):
+            before = filtered(row)
             token = abs(after - before).argmax()
-            holds = abs(after - before)[token] < 1e-3
-            if not holds:  # a filter that acts only now and then may have got this far
-                require_not_random(row, repeats=1000)
-            _require(
-                holds,
-                f"the {law} law fails: token {token} has probability {before[token]:.4g}, and "
-                f"then {after[token]:.4g}",
-                row,
-            )
+            change = f"token {token} has probability {before[token]:.4g}, then {after[token]:.4g}"
+            _require(abs(after - before)[token] < 1e-3, f"the {law} law fails: {change}", row)
+
+    if "shift" not in skip:
+        require_law("shift", map(filtered, rows + 1000))
+    if "permutation" not in skip:
+        order = rng.permutation(vocab_size)
+        require_law("permutation", [filtered(row[order])[order.argsort()] for row in rows])
+    if "batch" not in skip:
+        require_law("batch", filtered(rows))
 
 
-def _filtered(apply: Filter, logits: Array) -> Array:
+def _filtered(apply: Filter, in_place: bool, logits: Array) -> Array:
     """The filtered probabilities, after the checks that every call must pass."""
     given = logits.copy()
     result = as_floats(apply(given))
-    _require(np.array_equal(given, logits), "the filter changed its input", logits)
+    intact = in_place or np.array_equal(given, logits)
+    _require(intact, 'the filter changed its input. To allow that, pass skip=["input"]', logits)
     _require(result.shape == logits.shape, f"the filter returned shape {result.shape}", logits)
     _require((result < np.inf).all(), "the filter returned NaN or +inf", logits)
     _require((result.max(axis=-1) > -np.inf).all(), "the filter removed every token", logits)
