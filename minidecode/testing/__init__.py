@@ -13,6 +13,7 @@ from minidecode.testing.exact import (
 from minidecode.testing.frequencies import assert_counts_match, assert_samples_from
 from minidecode.testing.joint import assert_independent, assert_without_replacement
 from minidecode.testing.reports import Event, Mismatch, Report
+from minidecode.testing.ties import keep_ties
 from minidecode.testing.toys import ToyModel, tiny_model
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "assert_without_replacement",
     "audit_outputs",
     "decoder_distribution",
+    "keep_ties",
     "sequence_distribution",
     "tiny_model",
     "torch_distribution",

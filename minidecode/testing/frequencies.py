@@ -27,16 +27,14 @@ from minidecode.testing.inputs import (
     drawn,
     outcomes_and_values,
     plain,
+    possible,
     probabilities,
     require_alpha,
 )
 from minidecode.testing.reports import Event, Mismatch, Report
+from minidecode.testing.ties import merge_ties
 
 LISTED = 64  # every outcome is tested, but a report lists only this many that passed
-TIE_ADVICE = (
-    "This may be only a tie at the cut, broken another way: the impossible outcomes seem to stand "
-    "in for the least likely ones. To accept any tie-break, pass the logits as `ties=`."
-)
 
 
 def assert_samples_from(
@@ -71,11 +69,17 @@ def assert_counts_match(
     sampler may keep any of them.
     """
     require_alpha(alpha)
-    outcomes, probs = probabilities(expected)
+    outcomes, vector = probabilities(expected)
     tally = _tally(counts, outcomes)
-    if ties is not None:
-        _merge_ties(ties, outcomes, probs, tally)
-    return verdict(compare(tally, outcomes, probs, alpha))
+    tied = [] if ties is None else merge_ties(ties, outcomes, vector, tally)
+    probs = possible(outcomes, vector)
+    advice = _harmless_cause(tally, probs, alpha) if ties is None else ""
+    if tied:
+        advice = (
+            f"Outcome {tied[0]!r} stands for all {len(tied)} that tie at the cut. If the sampler "
+            "keeps all of them, compute the expected probabilities with `keep_ties`."
+        )
+    return verdict(replace(compare(tally, probs, alpha), advice=advice))
 
 
 def verdict(report: Report) -> Report:
@@ -90,27 +94,36 @@ def verdict(report: Report) -> Report:
     return report
 
 
-def compare(tally: Counter[Any], outcomes: Sequence[Any], probs: Array, alpha: float) -> Report:
-    """Test every event, and the mean log-probability."""
+def compare(tally: Counter[Any], expected: dict[Any, float], alpha: float) -> Report:
+    """Test every event, and the mean log-probability. `expected` has only possible outcomes."""
     draws, left_over = tally.total(), dict(tally)
-    order = np.argsort(-probs, kind="stable")[: np.count_nonzero(probs)]
-    ranked, probs = [outcomes[i] for i in order.tolist()], probs[order]
+    ranked = sorted(expected, key=expected.__getitem__, reverse=True)
+    probs = np.array([expected[outcome] for outcome in ranked])
     observed = np.array([left_over.pop(outcome, 0) for outcome in ranked])
     impossible = [
         Event(f"impossible outcome {outcome!r}", [outcome], 0.0, count, 0, 0)
         for outcome, count in Counter(left_over).most_common(LISTED)
     ]
     singles, groups = _events(ranked, probs, observed, draws, alpha / 2)
-    report = Report(draws, alpha, singles + impossible + groups)
-    if not impossible:
-        return replace(
-            report, mean_logprob=mean_logprob(probs, observed, draws, math.log(4 / alpha))
-        )
+    mean = None if impossible else mean_logprob(probs, observed, draws, math.log(4 / alpha))
+    return Report(draws, alpha, singles + impossible + groups, mean)
+
+
+def _harmless_cause(tally: Counter[Any], probs: dict[Any, float], alpha: float) -> str:
+    """How a correct sampler may have drawn the impossible outcomes."""
+    impossible = {outcome: count for outcome, count in tally.items() if outcome not in probs}
+    for x in impossible:
+        if isinstance(x, tuple) and any(x[:end] in probs for end in range(1, len(x))):
+            return f"{x} runs on past a possible outcome. If that is padding after EOS, cut it off."
+    if not impossible or not _are_ids(list(probs)):
+        return ""
     # After another tie-break, each impossible outcome has taken the place of a least likely one.
-    never_drawn = np.isclose(probs, probs[-1], rtol=1e-4, atol=0) & (observed == 0)
-    _, [most] = count_bands(probs[-1:], draws, math.log(1 / alpha))
-    like_a_tie = len(left_over) <= never_drawn.sum() and impossible[0].observed <= most
-    return replace(report, advice=TIE_ADVICE if like_a_tie and _are_ids(ranked) else "")
+    least = min(probs.values())
+    never_drawn = [x for x, p in probs.items() if p <= least * 1.0001 and x not in tally]
+    _, [most] = count_bands(np.array([least]), tally.total(), math.log(1 / alpha))
+    if len(impossible) <= len(never_drawn) and max(impossible.values()) <= most:
+        return "This may be only a tie at the cut. To accept any tie-break, pass `ties=logits`."
+    return ""
 
 
 def _events(
@@ -184,16 +197,3 @@ def _tally(counts: Any, outcomes: Sequence[Any]) -> Counter[Any]:
     for i in np.flatnonzero(values).tolist():
         tally[plain(seen[i])] += int(values[i])  # += because equal tensors are different keys
     return tally
-
-
-def _merge_ties(ties: Any, outcomes: Sequence[Any], probs: Array, tally: Counter[Any]) -> None:
-    """If the cut splits a tie, move all of its probability and its counts to its first token."""
-    labels, logits = outcomes_and_values(ties, "ties")
-    if list(labels) != list(outcomes) or np.isnan(logits).any():
-        raise ValueError("ties must hold one logit for each expected outcome, in the same order")
-    tied = np.flatnonzero(logits == logits[probs > 0].min()).tolist()
-    if not probs[tied].all():
-        first, others = tied[0], tied[1:]
-        probs[first], probs[others] = probs[tied].sum(), 0
-        counts = [tally.pop(outcomes[i], 0) for i in tied]
-        tally[outcomes[first]] = sum(counts)

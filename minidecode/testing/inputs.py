@@ -24,6 +24,11 @@ def probabilities(
     return outcomes, probs / probs.sum() if normalise else probs
 
 
+def possible(outcomes: Sequence[Any], probs: Array) -> dict[Any, float]:
+    """The probability of each outcome that can happen."""
+    return {outcome: p for outcome, p in zip(outcomes, probs.tolist()) if p}
+
+
 def outcomes_and_values(values: Any, what: str) -> tuple[Sequence[Any], Array]:
     """A mapping's keys and values, or a vector's indices and values."""
     is_mapping = isinstance(values, Mapping)

@@ -8,19 +8,18 @@ alpha.
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import replace
 from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 
-from minidecode.step import Array
 from minidecode.testing.frequencies import compare, verdict
 from minidecode.testing.inputs import (
     Distribution,
     DrawFunction,
     drawn,
+    possible,
     probabilities,
     require_alpha,
 )
@@ -28,16 +27,8 @@ from minidecode.testing.reports import Event, Mismatch, Report
 
 MAX_TUPLES = 30_000  # whole tuples are counted one by one while there are no more than this
 GROUPS = 12
-
-
-@dataclass(frozen=True)
-class CountTable:
-    """One way to count the draws, with the probabilities that the counts should follow."""
-
-    title: str
-    tally: Counter[Any]
-    outcomes: Sequence[Any]
-    probs: Array
+Sample = tuple[Any, ...]
+Table = tuple[str, Counter[Any], dict[Any, float]]  # a title, counts, and their probabilities
 
 
 def assert_independent(
@@ -54,7 +45,7 @@ def assert_independent(
     if len(expected) < 2:
         raise ValueError("independence needs a distribution for each of two or more items")
     require_alpha(alpha)
-    marginals = [_possible(each) for each in expected]
+    marginals = [possible(*probabilities(each)) for each in expected]
     samples = _tuples(draw, draws, seed)
     # A tuple of the wrong length, or with an impossible item, fails before anything is grouped.
     for sample in samples:
@@ -64,29 +55,30 @@ def assert_independent(
 
 
 def _independent_tables(
-    marginals: Sequence[dict[Any, float]], samples: Sequence[tuple[Any, ...]]
-) -> Iterator[CountTable]:
+    marginals: Sequence[dict[Any, float]], samples: Sequence[Sample]
+) -> Iterator[Table]:
     items, columns = range(len(marginals)), list(zip(*samples))
 
-    def table(title: str, chosen: Sequence[int], groups: Sequence[dict[Any, Any]]) -> CountTable:
+    def table(title: str, chosen: Sequence[int], groups: Sequence[dict[Any, Any]]) -> Table:
         """Independence means that the probability of a tuple of groups is the product of theirs."""
         masses = [_masses(marginals[i], groups[i]) for i in chosen]
-        joint = reduce(np.multiply.outer, [np.array(list(each.values())) for each in masses])
-        tally = Counter(zip(*(map(groups[i].get, columns[i]) for i in chosen)))
-        return CountTable(title, tally, list(product(*masses)), joint.ravel())
+        joint = {
+            names: math.prod(map(dict.__getitem__, masses, names)) for names in product(*masses)
+        }
+        return title, Counter(zip(*(map(groups[i].get, columns[i]) for i in chosen))), joint
 
     if math.prod(map(len, marginals)) <= MAX_TUPLES:
         yield table("", items, [{outcome: outcome for outcome in each} for each in marginals])
     elif (count := min(GROUPS, int(MAX_TUPLES ** (1 / len(items))))) > 1 and len(items) > 2:
         yield table("all items", items, [_grouped(each, "rank", count) for each in marginals])
     for i in items:
-        yield _table(f"item {i + 1}", Counter(columns[i]), marginals[i])
+        yield f"item {i + 1}", Counter(columns[i]), marginals[i]
     groupings = [[_grouped(each, by, GROUPS) for each in marginals] for by in ("rank", "index")]
     for i, j in combinations(items, 2):
         title = f"items {i + 1} and {j + 1}"
         equal = min(1.0, math.fsum(p * marginals[j].get(x, 0) for x, p in marginals[i].items()))
         tally = Counter("equal" if a == b else "unequal" for a, b in zip(columns[i], columns[j]))
-        yield _table(title, tally, {"equal": equal, "unequal": max(1 - equal, 1e-300)})
+        yield title, tally, {"equal": equal, "unequal": max(1 - equal, 1e-300)}
         for groups in groupings:
             yield table(title, (i, j), groups)
 
@@ -105,7 +97,7 @@ def assert_without_replacement(
     counted, and more while their orderings can be listed. The rest must be possible and distinct.
     """
     require_alpha(alpha)
-    probs, samples = _possible(expected), _tuples(draw, draws, seed)
+    probs, samples = possible(*probabilities(expected)), _tuples(draw, draws, seed)
     if (length := max(map(len, samples))) < 2:
         raise ValueError("each outcome must hold two items or more")
     for sample in samples:
@@ -115,7 +107,7 @@ def assert_without_replacement(
             raise _impossible(sample, samples, alpha)
 
     depth = 0
-    joint: dict[tuple[Any, ...], float] = {(): 1.0}
+    joint: dict[Sample, float] = {(): 1.0}
     while depth < length and math.perm(len(probs), depth + 1) <= MAX_TUPLES:
         joint = {
             (*taken, outcome): mass * p
@@ -124,14 +116,12 @@ def assert_without_replacement(
         }
         depth += 1
     if depth >= 2:
-        return _check([_table("", Counter(sample[:depth] for sample in samples), joint)], alpha)
+        return _check([("", Counter(sample[:depth] for sample in samples), joint)], alpha)
     return _check(list(_tables_of_first_two(probs, samples)), alpha)
 
 
-def _tables_of_first_two(
-    probs: dict[Any, float], samples: Sequence[tuple[Any, ...]]
-) -> Iterator[CountTable]:
-    yield _table("item 1", Counter(sample[0] for sample in samples), probs)
+def _tables_of_first_two(probs: dict[Any, float], samples: Sequence[Sample]) -> Iterator[Table]:
+    yield "item 1", Counter(sample[0] for sample in samples), probs
     p = np.array(list(probs.values()))
     for by in ("rank", "index"):
         groups = _grouped(probs, by, GROUPS)
@@ -142,12 +132,10 @@ def _tables_of_first_two(
         left[best] = np.delete(p, best) @ np.delete(member, best, axis=0)
         joint = (p[:, None] * member).T @ (left / left.sum(axis=1, keepdims=True))
         tally = Counter((groups[sample[0]], groups[sample[1]]) for sample in samples)
-        yield CountTable(
-            "items 1 and 2", tally, list(product(names.tolist(), repeat=2)), joint.ravel()
-        )
+        yield "items 1 and 2", tally, dict(zip(product(names.tolist(), repeat=2), joint.flat))
 
 
-def _without(probs: dict[Any, float], taken: tuple[Any, ...]) -> dict[Any, float]:
+def _without(probs: dict[Any, float], taken: Sample) -> dict[Any, float]:
     left = {outcome: p for outcome, p in probs.items() if outcome not in taken}
     total = math.fsum(left.values())  # 1 - p would lose a tiny remainder
     return {outcome: p / total for outcome, p in left.items()}
@@ -174,33 +162,23 @@ def _masses(probs: dict[Any, float], groups: dict[Any, Any]) -> dict[Any, float]
     return masses
 
 
-def _table(title: str, tally: Counter[Any], probs: dict[Any, float]) -> CountTable:
-    return CountTable(title, tally, list(probs), np.array(list(probs.values())))
-
-
-def _check(tables: Sequence[CountTable], alpha: float) -> Report:
-    reports = [compare(t.tally, t.outcomes, t.probs, alpha / len(tables)) for t in tables]
-    events = [
-        replace(event, name=f"{table.title}, {event.name}") if table.title else event
-        for table, report in zip(tables, reports)
-        for event in report.events
-    ]
+def _check(tables: Sequence[Table], alpha: float) -> Report:
+    reports, events = [], []
+    for title, tally, probs in tables:
+        report = compare(tally, {x: p for x, p in probs.items() if p}, alpha / len(tables))
+        events += [replace(e, name=f"{title}, {e.name}") if title else e for e in report.events]
+        reports.append(report)
     means = [report.mean_logprob for report in reports]
     failed_mean = next((mean for mean in means if mean and not mean.passed), None)
     return verdict(Report(reports[0].draws, alpha, events, failed_mean))
 
 
-def _impossible(sample: tuple[Any, ...], samples: list[tuple[Any, ...]], alpha: float) -> Mismatch:
+def _impossible(sample: Sample, samples: list[Sample], alpha: float) -> Mismatch:
     event = Event(f"impossible outcome {sample!r}", [sample], 0.0, samples.count(sample), 0, 0)
     return Mismatch(Report(len(samples), alpha, [event]))
 
 
-def _possible(distribution: Distribution) -> dict[Any, float]:
-    outcomes, probs = probabilities(distribution)
-    return {outcome: p for outcome, p in zip(outcomes, probs.tolist()) if p}
-
-
-def _tuples(draw: DrawFunction, draws: int, seed: int) -> list[tuple[Any, ...]]:
+def _tuples(draw: DrawFunction, draws: int, seed: int) -> list[Sample]:
     samples = drawn(draw, draws, seed)
     if not all(isinstance(sample, tuple) for sample in samples):
         raise ValueError("each outcome must be a sequence of items, such as a row of an array")
