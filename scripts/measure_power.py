@@ -1,17 +1,16 @@
-"""Measure `minidecode.testing`: its false alarms, its power against wrong samplers, and its speed.
+"""Measure `minidecode.testing`: its false alarms, and its power against wrong samplers.
 
-Prints the tables of docs/testing.md. Counts are drawn straight from a multinomial, which is how the
-counts of any sampler with those probabilities are distributed.
+Prints the figures of docs/testing.md. Counts are drawn straight from a multinomial, which is how
+the counts of any sampler with those probabilities are distributed.
 """
 
 import argparse
-import time
 
 import numpy as np
 
 from minidecode import filters
 from minidecode.step import softmax
-from minidecode.testing import Mismatch, assert_counts_match, assert_samples_from
+from minidecode.testing import Mismatch, assert_counts_match
 
 LARGE = 49_152
 
@@ -58,7 +57,6 @@ def power(trials):
     mixed = np.random.default_rng(0).permutation(large)  # so that ids say nothing about ranks
     cases = {
         "Temperature 10% too high": (small / 1.1, small),
-        "Temperature 10% too low": (small / 0.9, small),
         "Temperature 5% too high": (small / 1.05, small),
         "Temperature 2% too high": (small / 1.02, small),
         "Top-k 5 keeps 6": (filters.top_k(small, 6), filters.top_k(small, 5)),
@@ -83,16 +81,6 @@ def power(trials):
     )
 
 
-def speed():
-    probs, seconds = softmax(zipf(LARGE)), []
-    outcomes = np.random.default_rng(0).choice(LARGE, 20_000, p=probs)
-    for _ in range(21):
-        start = time.process_time()
-        assert_samples_from(lambda rng, n: outcomes, probs)
-        seconds.append(time.process_time() - start)
-    print(f"One assertion over {LARGE:,} tokens, less the draws: {np.median(seconds) * 1e3:.0f} ms")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200, help="runs for each cell of a table")
@@ -101,4 +89,3 @@ if __name__ == "__main__":
         parser.error("--trials must be at least 1")
     false_alarms(trials)
     power(trials)
-    speed()
