@@ -24,6 +24,12 @@ def raised_in_own_code(error: BaseException) -> bool:
     return any(Path(frame.filename) in loaded for frame in extract_tb(error.__traceback__))
 
 
+def forbid_exit() -> None:
+    """If sys.exit is ending the command, make that an error, or its status could mean success."""
+    if isinstance(error := sys.exception(), SystemExit):
+        raise click.ClickException(f"your code called sys.exit({error.code!r}), so the run ended")
+
+
 class OwnFunction(click.ParamType):  # type: ignore[type-arg]  # not generic in click 8.2
     name = "FILE.py:NAME"
 
@@ -41,6 +47,8 @@ class OwnFunction(click.ParamType):  # type: ignore[type-arg]  # not generic in 
             )
         if not (path := Path(file).expanduser().absolute()).is_file():
             self.fail(f"there is no file {file}")
+        if ctx:
+            ctx.find_root().call_on_close(forbid_exit)
         if not loaded.get(path):
             sys.path.append(str(path.parent))  # so that it can import the files beside it
             loaded[path] = {}  # listed first, in case it raises an error
