@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.exceptions import Exit
 
 from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.options import model_options, setting_options, token_progress
+from minidecode.cli.own_code import raised_in_own_code
 from minidecode.escaping import printable
 from minidecode.model import DEFAULT_MODEL, load
 from minidecode.reading import json_records, read_text
 from minidecode.saving import writable, write_figure
 from minidecode.testing.audit.claims import CLAIMABLE
 from minidecode.testing.audit.evidence import ROUNDING
-from minidecode.testing.audit.outputs import parse_output
+from minidecode.testing.audit.outputs import Record
 from minidecode.testing.audit.reports import AuditReport
 from minidecode.testing.audit.run import audit_outputs
 
@@ -33,10 +35,10 @@ class NoVerdict(click.ClickException):
 def errors_as_no_verdict() -> Iterator[None]:
     try:
         yield
-    except (click.ClickException, click.exceptions.Exit):
-        raise
-    except (Exception, KeyboardInterrupt) as error:
-        is_plain = isinstance(error, ValueError | OSError | ImportError)
+    except BaseException as error:  # SystemExit too, in case the user's code calls sys.exit
+        if isinstance(error, click.UsageError | Exit) and not raised_in_own_code(error):
+            raise  # a bad option, or --help
+        is_plain = isinstance(error, ValueError | OSError | ImportError | click.ClickException)
         lines = [str(error) if is_plain else repr(error), *getattr(error, "__notes__", [])]
         raise NoVerdict(printable("\n".join(lines))) from error
 
@@ -83,16 +85,17 @@ def audit(
 ) -> bool:
     """Test whether an engine sampled the outputs in FILE with the settings that you claim.
 
-    Each line of FILE (- for standard input) is JSON with a `prompt`, as text or ids, and the ids of
-    the `tokens` that followed. With no settings, the claim is plain sampling. The exit status is 0
-    if the outputs fit the claim, 1 if they do not, and 2 if there is no verdict.
+    Each line of FILE (- for standard input) is JSON: a `prompt`, as text or ids, and the ids of the
+    `tokens` that followed, or a request to llama.cpp or vLLM merged with its reply. A setting that
+    you do not give is as the requests ask, or off. The exit status is 0 if the outputs fit the
+    claim, 1 if they do not, and 2 if there is no verdict.
 
     \b
     minidecode generate "Once upon a time" --top-k 5 --json > outputs.jsonl
     minidecode audit outputs.jsonl --top-k 5
     minidecode audit outputs.jsonl --temperature 0.8 --figure evidence.png
     """
-    outputs = [parse_output(record, where) for where, record in json_records(read_text(file))]
+    outputs = [Record(where, fields) for where, fields in json_records(read_text(file))]
     if figure:
         from minidecode.show import figures
 

@@ -95,14 +95,14 @@ def test_a_file_that_powershell_wrote_gives_the_same_result(run, generated, tmp_
         ("Once upon a time", "line 3 does not start a whole JSON value"),
         ('{"prompt": "a", "tokens": [1,', "line 3 does not start a whole JSON value"),
         ("[" * 100_000, "line 3 does not start a whole JSON value"),
-        ('{"prompt": "a", "text": "b"}', "line 3: no `tokens` among 'prompt', 'text'"),
+        ('{"prompt": "a", "text": "b"}', "line 3: the audit needs the ids that were drawn"),
         ('{"prompt": "a", "tokens": ["b"]}', '"return_tokens": true'),
         ('{"prompt": "a", "tokens": [true]}', "line 3: found"),
-        ('{"prompt": "a", "tokens": [-1]}', "line 3: found"),
+        ('{"prompt": "a", "tokens": [-1]}', "line 3: token ids must be from 0"),
         ('{"prompt": "a", "tokens": [99999]}', "line 3: token ids must be from 0"),
         ('{"tokens": [1]}', "line 3: `prompt` must be text or a list of ids"),
-        ('{"prompt": [1], "tokens": [1], "healed": " "}', "line 3: `healed` must be text"),
-        ('{"prompt": "a", "tokens": [1], "healed": "\\u001b"}', "line 3: `healed` is '\\x1b'"),
+        ('{"prompt": [1], "tokens": [1], "healed": " "}', "line 3: `healed` must be empty"),
+        ('{"prompt": "a", "tokens": [1], "healed": "\\u001b"}', "or the prompt's end, 'a'"),
         (json.dumps({"prompt": "a", "tokens": [5] * 9999}), "line 3: it needs"),
         ("[1, 2]", "line 3 must have the fields"),
         ('[{"prompt": "a", "tokens": [1]}, 2]', "line 3, item 2 must have the fields"),
@@ -132,6 +132,41 @@ def test_no_error_looks_like_a_failed_audit(run, generated, tmp_path):
         result = run("audit", *arguments, stdin=generated)
         assert (result.exit_code, result.stdout) == (2, ""), arguments
     assert run("audit", "-", stdin="").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("option", "code"),
+    [
+        ("--adjust", "def f(scores, prompt, output): sys.exit(0)"),
+        ("--filter", "def f(logits): sys.exit(1)"),
+        ("--filter", "sys.exit()"),
+        ("--allowed-tokens", "def f(prompt, output): yield sys.exit(0)"),
+    ],
+)
+def test_sys_exit_in_a_users_code_is_an_error(run, generated, tmp_path, option, code):
+    (tmp_path / "mine.py").write_text(f"import sys\n{code}\n", "utf-8")
+    function = f"{tmp_path}/mine.py:f"
+    result = run("audit", "-", option, function, stdin=generated)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "SystemExit" in result.stderr
+    for command in (
+        ["generate", "a", option, function],
+        ["compare", "a", "--method", f"{option}={function}"],
+        ["chat", "--model", "dialogue", option, function],
+    ):
+        result = run(*command, stdin="Hello\n")
+        assert result.exit_code == 1 and "your code called sys.exit" in result.stderr, command
+
+
+def test_requests_merged_with_replies_need_no_options(run, generated):
+    lines = [json.loads(line) for line in generated.splitlines()]
+    replies = [
+        {"prompt": line["prompt"], "top_k": 3, "choices": [{"token_ids": line["tokens"]}]}
+        for line in lines
+    ]
+    result = run("audit", "-", stdin=json.dumps(replies))
+    assert result.exit_code == 0
+    assert result.stdout == run("audit", "-", "--top-k", "3", stdin=generated).stdout
 
 
 def test_the_figure_does_not_replace_the_outputs(run, generated, tmp_path):

@@ -7,11 +7,15 @@ from functools import partial
 
 import numpy as np
 import pytest
+from checkpoints import byte_tokenizer, edit_json, write_llama
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models, normalizers
+from tokenizers.processors import TemplateProcessing
 
 import minidecode
 from minidecode import filters
+from minidecode.loading.codec import Codec
 from minidecode.step import softmax
 from minidecode.testing import (
     AuditFailed,
@@ -23,7 +27,8 @@ from minidecode.testing import (
 )
 from minidecode.testing.audit import cells
 from minidecode.testing.audit.evidence import ceiling, log_ratio
-from minidecode.testing.audit.learners import Position, learners
+from minidecode.testing.audit.learners import Bands, Repeats
+from minidecode.testing.audit.outputs import read
 from minidecode.testing.audit.rivals import Positions, Sampler, listed_rivals
 
 TOY = ToyModel(vocab_size=300, spread=2.5)
@@ -88,21 +93,17 @@ def test_no_listed_rival_can_expect_to_gain_from_an_engine_under_the_ceiling(ext
     ceilings, each = summaries(logits, claimed)
     positions = Positions(cells.stacked(each), claim)
     for rival in listed_rivals(claim):
-        ratios = (np.exp(positions.log_ratios(rival)) - 0.01) / 0.99  # q / ceiling
+        ratios = (np.exp(positions.log_ratios(rival)[0]) - 0.01) / 0.99  # q / ceiling
         assert ceilings @ ratios == pytest.approx(1, abs=1e-4), rival
 
 
 def test_no_learner_can_expect_to_gain_whatever_it_has_learnt():
     logits, prefix = TOY([()])[0].astype(np.float32), (3, 5, 3, 5, 3)
-    ceilings, each = summaries(logits, softmax(filters.top_k(logits, 20)))
-    positions = [
-        Position(prefix, token, ceilings, cells.ranked(summary), softmax(-logits))
-        for token, summary in enumerate(each)
-    ]
-    for learner in learners(300, has_suspect=True):
-        for token in (5, 5, 250, 17, 5):
-            learner.ratio(positions[token])
-        ratios = np.array([deepcopy(learner).ratio(position) for position in positions])
+    ceilings = ceiling(softmax(filters.top_k(logits, 20)), logits, 0.05)
+    for learner in (Bands(300, 2), Bands(300, 300), Repeats()):
+        for token in (5, 5, 250, 17, int(logits.argmax())):
+            learner.ratio(prefix, token, ceilings)
+        ratios = np.array([deepcopy(learner).ratio(prefix, t, ceilings) for t in range(300)])
         # The engine that gains most gives its whole ceiling to each token, best ratios first.
         order = np.argsort(-ratios)
         worst = np.diff(np.minimum(ceilings[order].cumsum(dtype=float), 1), prepend=0)
@@ -183,6 +184,30 @@ def test_the_order_of_the_filters_is_found_and_can_be_claimed():
     assert_outputs_from(TOY, outputs, order=report.order, **claim)
 
 
+@pytest.mark.parametrize("first_seed", [0, 100])
+def test_llama_cpps_defaults_in_our_order_are_not_taken_for_another_temperature(first_seed):
+    def cuts(logits, prefix):
+        return filters.min_p(filters.top_p(filters.top_k(logits, 40), 0.95), 0.05)
+
+    claim = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
+    seeds = range(first_seed, first_seed + 10)
+    report = failure(engine(200, change=cuts, seeds=seeds, temperature=0.8), **claim)
+    assert (report.best_fit, report.order) == (claim, ("top_k", "top_p", "min_p", "temperature"))
+    assert report.finding.endswith("(the temperature comes last) fits far better")
+    assert "rounding" not in report.finding
+
+
+def test_a_quantised_model_is_explained_by_rounding_and_a_real_fault_is_not():
+    noise = ToyModel(300, seed=1, spread=0.3)
+    outputs = engine(300, change=lambda z, prefix: z + noise([prefix])[0], temperature=0)
+    finding = failure(outputs, temperature=0).finding
+    assert finding.startswith("coarser rounding, as in a quantised model, explains it")
+    assert "--rounding 0.3" in finding
+    assert_outputs_from(TOY, outputs, temperature=0, rounding=0.3)
+    assert "rounding" not in failure(engine(), temperature=0).finding
+    assert "rounding" not in failure(engine(300, top_k=20)).finding
+
+
 def test_a_repetition_penalty_is_found_with_a_cut():
     toy = ToyModel(40, spread=3)
     change = partial(filters.repetition_penalty, penalty=1.5)
@@ -195,7 +220,7 @@ def test_a_repetition_penalty_is_found_with_a_cut():
     [
         ({"change": lambda z, _: filters.ban(z, range(150, 300))}, r"ids .* came 0 times"),
         ({"change": lambda z, _: filters.logit_bias(z, {42: 8})}, "id 42 came"),
-        ({"prompt": (1,), "seeds": [0, 1] * 5}, "one seed were reused"),
+        ({"prompt": (1,), "seeds": [0, 1] * 5}, "a seed were reused"),
     ],
 )
 def test_a_fault_that_is_on_no_list_fails_without_a_false_explanation(fault, words):
@@ -232,7 +257,7 @@ def test_one_token_that_the_model_forbids_fails_at_once():
     token = int(toy([(1,)])[0].argmin())
     report = failure([((1,), [token])], toy)
     assert report.tokens == 1
-    assert f"such as id {token}" in report.finding
+    assert report.finding.startswith(f"id {token} came 1 times")
 
 
 @pytest.mark.parametrize("claim", [{"temperature": 0}, {"temperature": 0.05}, {"top_k": 2}])
@@ -247,9 +272,10 @@ def test_large_logits_rounded_to_bfloat16_pass_only_by_the_allowance(claim):
 
 def test_a_pass_names_faults_that_do_get_caught():
     report = assert_outputs_from(TOY, engine(300))
-    error = float(re.search(r"a temperature off by (\d+)%", str(report))[1]) / 100
+    lower, higher = map(float, re.findall(r"temperature ([\d.]+) or", str(report)))
     k = int(re.search(r"top-k (\d+) or less", str(report))[1])
-    faults = [{"temperature": 1 - error}, {"temperature": 1 + error}, {"top_k": k}]
+    assert 0.5 < lower < 1 < higher < 2
+    faults = [{"temperature": lower}, {"temperature": higher}, {"top_k": k}]
     # It says "probably", so one may escape.
     assert sum(audit_outputs(TOY, engine(300, **wrong)).passed for wrong in faults) <= 1
     assert "too few" in str(assert_outputs_from(TOY, [((0,), [int(TOY([(0,)]).argmax())])]))
@@ -279,7 +305,7 @@ def test_a_users_filter_and_adjustment_may_be_in_the_claim():
 )
 def test_generate_passes_its_own_settings(claim):
     model = tiny_model(30)
-    results = model.generate("w1 w2", 20, num_return_sequences=15, seed=0, **claim)
+    results = model.generate("w1 w2", 20, num_return_sequences=25, seed=0, **claim)
     outputs = [{"prompt": "w1 w2", "tokens": result.tokens} for result in results]
     assert_outputs_from(model, outputs, rounding=1e-3, **claim)
     failure(outputs, model)
@@ -307,7 +333,7 @@ def test_the_step_is_never_asked_for_more_than_a_batch():
 
     audit_outputs(step, engine(300), progress=lambda *counts: done.append(counts))
     assert sizes == [256, 44]
-    assert done == [(0, 300), (256, 300), (300, 300)]
+    assert done == [(256, 300), (300, 300)]
     audit_outputs(step, [((line,) * 600, [1]) for line in range(5)])
     assert sizes[2:] == [2, 2, 1]  # fewer, when the prompts are long
 
@@ -334,6 +360,188 @@ def test_the_step_is_never_asked_for_more_than_a_batch():
 def test_nonsense_is_an_error_and_never_a_verdict(outputs, claim, cause):
     with pytest.raises(ValueError, match=cause):
         audit_outputs(TOY, outputs, **claim)
+
+
+# Requests merged with their replies
+
+TEMPLATE = (
+    "{{ bos_token }}{{ mood }}{% for tool in tools or [] %}{{ tool.name }}{% endfor %}"
+    "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+HELLO = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """A model of single bytes, with a chat template, whose tokenizer adds a BOS as Llama's does."""
+    folder, tokenizer = write_llama(tmp_path_factory.mktemp("served")), byte_tokenizer()
+    tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", chat_template=TEMPLATE, bos_token="<s>")
+    return minidecode.load(folder)
+
+
+def llama_cpp(model, tokens, **fields):
+    """A reply with ids in `logprobs`, which leave out the tokens that end in mid-character."""
+    entries, text = [], ""
+    for count, token in enumerate(tokens, 1):
+        if not (whole := model.decode(tokens[:count])).endswith("\ufffd"):
+            new, text = whole[len(text) :], whole
+            entries.append({"id": token, "token": new, "bytes": list(new.encode())})
+    choice = {"index": 0, "logprobs": {"content": entries}, "finish_reason": "length"}
+    return {
+        "choices": [choice],
+        "usage": {"completion_tokens": len(tokens)},
+        "timings": {},
+    } | fields
+
+
+def vllm(*outputs, **fields):
+    return {"choices": [{"index": i, "token_ids": ids} for i, ids in enumerate(outputs)]} | fields
+
+
+def found(model, *records):
+    return [(each.start.prefix, each.tokens) for each in read(records, model.codec)[0]]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"token_ids": [7, 1], "logprobs": None},
+        {"token_ids": None, "logprobs": {"tokens": ["token_id:7", "token_id:1"]}},
+        {"logprobs": {"content": [{"token": "token_id:7"}, {"token": "token_id:1"}]}},
+        {"logprobs": {"content": [{"id": 7, "bytes": [38]}, {"id": 1, "bytes": []}]}},
+    ],
+)
+def test_ids_are_found_wherever_a_server_puts_them(served, choice):
+    assert found(served, {"prompt": [5], "choices": [choice]}) == [((5,), (7, 1))]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"prompt": "ab", "usage": {"prompt_tokens": 3}}, "ab"),
+        ({"prompt": "ab ", "echo": True}, "ab "),
+        ({"prompt": "<s>ab", "usage": {"prompt_tokens": 4}}, "<s>ab"),
+        ({"messages": HELLO, "prompt_token_ids": None}, "user:Hi;assistant:"),
+        ({"messages": HELLO, "chat_template_kwargs": {"mood": "!"}}, "!user:Hi;assistant:"),
+        ({"messages": HELLO, "tools": [{"name": "add"}]}, "adduser:Hi;assistant:"),
+        ({"messages": [{"role": "u", "content": [{"text": "a"}] * 2}]}, "u:a\na;assistant:"),
+        ({"messages": HELLO, "continue_final_message": True}, "user:Hi"),
+        ({"messages": [{"role": "assistant", "content": "a"}]}, "assistant:a;assistant:"),
+        ({"messages": [{"role": "assistant", "content": "a"}], "timings": {}}, "assistant:a"),
+    ],
+)
+def test_the_prompt_is_the_one_that_the_server_saw(served, fields, text):
+    assert found(served, vllm([7], **fields)) == [(served.encode(text), (7,))]
+
+
+def test_the_servers_own_ids_for_a_prompt_come_first(served):
+    chat = vllm([7], messages=HELLO, prompt_token_ids=[5, 6])
+    completion = {"prompt": "a", "choices": [{"token_ids": [8], "prompt_token_ids": [9]}]}
+    assert found(served, chat, completion) == [((5, 6), (7,)), ((9,), (8,))]
+
+
+def test_each_choice_follows_its_own_prompt(served):
+    record = vllm([7], [8], [9], [10], prompt=[[5], [6]], n=2)
+    assert found(served, record) == [((5,), (7,)), ((5,), (8,)), ((6,), (9,)), ((6,), (10,))]
+
+
+def test_a_bos_that_is_spelt_out_is_not_doubled_unless_generate_did_so(served):
+    prompts = ["a", "b", "c", "d", "e", "f"]
+    results = served.generate(prompts, 5)
+    replies = [{"prompt": f"<s>{x}", "tokens": y.tokens} for x, y in zip(prompts, results)]
+    assert_outputs_from(served, replies, temperature=0)
+    assert_outputs_from(served, [x | {"tokens_evaluated": 2} for x in replies], temperature=0)
+    assert found(served, replies[0] | {"healed": ""})[0][0] == (0, *served.encode("a"))
+    failure([x | {"healed": ""} for x in replies], served, temperature=0)
+
+
+def test_a_bos_that_is_spelt_out_adds_no_space_under_sentencepiece():
+    tokenizer = Tokenizer(models.BPE({"<s>": 0, "_": 1, "a": 2, "\n": 3, "_a": 4}, [("_", "a")]))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("_"), normalizers.Replace(" ", "_")]
+    )
+    tokenizer.decoder = decoders.Metaspace("_")
+    tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.add_special_tokens(["<s>"])
+    codec = Codec("llama", tokenizer, vocab_size=5, context=9, bos=(0,))
+    [output], _ = read([{"prompt": "<s> a", "tokens": [2], "tokens_evaluated": 2}], codec)
+    assert output.start.prefix == codec.encode("a") == (0, 4)
+
+
+def test_an_output_ends_where_llama_cpp_left_a_token_out(served):
+    for tokens in (served.encode("ab\xe9cd")[1:], served.encode("ab\xe9")[1:-1]):
+        [output], _ = read([llama_cpp(served, tokens, prompt="x")], served.codec)
+        assert (output.tokens, output.ends_unseen) == (tokens[:2], True)
+    [whole], _ = read([llama_cpp(served, served.encode("ab")[1:], prompt="x")], served.codec)
+    assert not whole.ends_unseen
+
+
+def test_tokens_that_llama_cpp_leaves_out_raise_no_false_alarm(served):
+    letter, *accented = served.encode("a\xe9")[1:]
+
+    def toss(scores, prompt, output):
+        """A coin decides between "a" and a character of two tokens."""
+        allowed = accented[1:] if output[-1:] == (accented[0],) else [letter, accented[0]]
+        return np.where(np.isin(np.arange(len(scores)), allowed), 0.0, -np.inf)
+
+    prompts = [f"{number}" for number in range(100)]
+    results = served.generate(prompts, 6, adjust=[toss], do_sample=True, seed=0)
+    replies = [llama_cpp(served, y.tokens, prompt=x) for x, y in zip(prompts, results)]
+    assert_outputs_from(served, replies, adjust=[toss])
+    failure(found(served, *replies), served, adjust=[toss])  # the same ids, taken as whole
+
+
+def test_the_requests_are_the_claim_unless_it_is_given():
+    outputs = engine(temperature=0.7, top_p=0.8)
+    asked = {"temperature": 0.7, "top_p": 0.8, "top_k": -1, "response_format": {"type": "text"}}
+    replies = [vllm(tokens, prompt=prompt, **asked) for prompt, tokens in outputs]
+    assert assert_outputs_from(TOY, replies).claim == "temperature 0.7 with top-p 0.8"
+    assert failure(replies, top_p=0.3).claim == "temperature 0.7 with top-p 0.3"
+    ignored = [vllm(tokens, prompt=prompt, top_k=2) for prompt, tokens in engine(100)]
+    assert failure(ignored).finding == "plain sampling fits far better"
+
+
+@pytest.mark.parametrize(
+    ("fields", "order"),
+    [({}, ("temperature", "min_p", "top_p")), ({"timings": {}}, ("top_p", "min_p", "temperature"))],
+)
+def test_each_server_is_held_to_its_own_order(fields, order):
+    asked = {"temperature": 2, "top_p": 0.7, "min_p": 0.1}
+
+    def sample(logits, prefix):
+        for name in order:
+            logits = getattr(filters, name)(logits, asked[name])
+        return logits
+
+    replies = [vllm(y, prompt=x, **asked, **fields) for x, y in engine(change=sample)]
+    assert assert_outputs_from(TOY, replies).order == order
+    assert failure(replies, order=["temperature", "top_p"]).order == order
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        ({"choices": [{"text": "a"}]}, '"return_token_ids": true.*"logprobs": 1'),
+        ({"choices": [{"logprobs": {"tokens": ["a"]}}]}, "return_token_ids"),
+        ({"choices": [{"logprobs": {"tokens": ["token_id:5"]}}], "echo": True}, "return_token_ids"),
+        ({"tokens": [], "tokens_predicted": 9}, '"return_tokens": true'),
+        ({"choices": [{"logprobs": {"content": [{"id": 5}]}}], "stop": ["."]}, "without `stop`"),
+        (vllm([7], usage={"prompt_tokens": 9}), "counted 9 tokens in the prompt, but .* gives 2"),
+        (vllm([7], temperature=0.5), "a file is one claim"),
+        (vllm([7], seed=1), "seed 1 comes twice"),
+        (vllm([7], stream=True), "cannot follow `stream`"),
+        (vllm([7], response_format={"type": "json_object"}), "cannot follow `response_format`"),
+        (vllm([7], presence_penalty=1, timings={}), "cannot follow `presence_penalty`"),
+        ({"choices": ["a"]}, "not in the OpenAI format"),
+    ],
+)
+def test_a_reply_that_could_raise_a_false_alarm_is_refused(served, record, cause):
+    first = vllm([7], [8], prompt="a", seed=0, n=2)
+    with pytest.raises(ValueError, match=f"output 2.*{cause}"):
+        audit_outputs(served, [first, {"prompt": "a"} | record])
 
 
 # A real engine. The example in docs/audit.md catches transformers' hidden top-k.

@@ -2,7 +2,8 @@
 
 Read evidence.py first: it holds the test, and the proof that false alarms are rare.
 
-    outputs.py, claims.py       what to judge, and the distribution that it should follow
+    outputs.py, replies.py      what to judge
+    claims.py                   the distribution that it should follow
     rivals.py, cells.py         rivals with other settings, and a summary that makes them quick
     learners.py                 rivals for faults that are on no list
     run.py, tally.py            the loop over the tokens, and the rivals' totals

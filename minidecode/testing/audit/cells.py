@@ -13,7 +13,6 @@ import numpy as np
 
 from minidecode import filters
 from minidecode.step import Array, Tokens
-from minidecode.testing.audit.evidence import ROUNDING, logit_error
 
 SINGLES, BANDS, BAND_WIDTH = 64, 40, 0.35
 SIZE = SINGLES + 2 * BANDS  # tokens seen earlier have their own bands, for a repetition penalty
@@ -80,14 +79,3 @@ def top_p(logits: Array, counts: Array, p: float) -> Array:
     probs = probabilities(logits, counts)
     missing = max(p, 1e-9) - (probs.cumsum(axis=-1) - probs)  # the mass still short of p
     return np.ceil(counts * np.clip(missing / np.maximum(probs, 1e-30), 0, 1))
-
-
-def blurred(probs: Array, cells: Cells) -> Array:
-    """These probabilities as bfloat16 would leave them: tokens just below a cut sometimes stay."""
-    kept, rows = probs > 0, np.arange(len(probs))
-    last = rows, probs.shape[-1] - 1 - kept[:, ::-1].argmax(axis=-1)
-    logits = np.maximum(cells.logits, -1e30)
-    distance = abs(logits - logits[last][:, None]) / logit_error(logits[:, :1], ROUNDING)
-    each = (probs[last] / np.maximum(cells.counts[last], 1))[:, None]
-    probs = np.where(kept, probs, cells.counts * each * np.exp(-np.minimum(distance, 40)))
-    return probs / np.maximum(probs.sum(axis=-1, keepdims=True), 1e-30)

@@ -8,12 +8,11 @@ from typing import Any
 
 from minidecode.decoders.adjustments import chain
 from minidecode.decoders.hypothesis import Hypothesis
-from minidecode.decoders.own import name_of, random_parameters
 from minidecode.generation.generate import all_filters, builtin_filters, penalties
 from minidecode.generation.keywords import SETTINGS
 from minidecode.generation.settings import KEEPS_ALL, Settings, parse
-from minidecode.model import Model
-from minidecode.step import Array, Tokens, checked, softmax
+from minidecode.loading.codec import Codec
+from minidecode.step import Array, checked, softmax
 from minidecode.testing.audit.rivals import OFF, ORDER, Sampler
 from minidecode.testing.repeatable import RANDOM_FILTER, is_repeatable
 
@@ -26,20 +25,17 @@ CLAIMABLE = (
 
 
 class Claim:
-    """`model` is None if there is only a step. `order` names the filters that apply first."""
+    """A bare step has no `codec`. `order` names the filters that apply first."""
 
-    def __init__(self, model: Model | None, given: Mapping[str, Any], order: Sequence[str]) -> None:
-        self.model = model
-        settings = _settings(model, given)
+    def __init__(self, codec: Codec | None, given: Mapping[str, Any], order: Sequence[str]) -> None:
+        self.codec = codec
+        settings = _settings(codec, given)
         self.own_functions = [*settings["adjust"], *settings["filters"]]
-        if random := [name_of(each) for each in self.own_functions if random_parameters(each)]:
-            raise ValueError(f"{random[0]} is random, so it gives no one distribution to claim")
 
         builtin = builtin_filters(settings)
         if len(set(order)) < len(order) or not set(order) <= {*ORDER, *builtin}:
             raise ValueError(f"order must name filters, each once, such as {', '.join(ORDER)}")
         builtin = {name: builtin[name] for name in order if name in builtin} | builtin
-        codec = model.codec if model else None
         self.penalties = chain(*(adjust for _, adjust in penalties(settings, codec, {})))
         self.filters = chain(*(adjust for _, adjust in all_filters(settings, builtin)))
 
@@ -55,10 +51,6 @@ class Claim:
             extras=bool(self.extras),
         )
 
-    def history(self, prefix: Tokens) -> Tokens:
-        """The tokens that a penalty counts."""
-        return self.model.codec.history(prefix) if self.model else prefix
-
     def apply(self, logits: Array, parent: Hypothesis) -> tuple[Array, Array]:
         """The claimed probabilities (V,), and the logits as they were just before the filters."""
         penalised = checked(self.penalties(logits[None], [parent]))
@@ -69,16 +61,14 @@ class Claim:
             raise ValueError(f"{RANDOM_FILTER}, so there is no one distribution to claim")
 
 
-def _settings(model: Model | None, given: Mapping[str, Any]) -> Settings:
+def _settings(codec: Codec | None, given: Mapping[str, Any]) -> Settings:
     if others := [name for name in given if name in SETTINGS and name not in CLAIMABLE]:
-        raise ValueError(
-            f"{others[0]} cannot be part of a claim, which takes {', '.join(CLAIMABLE)}"
-        )
+        raise ValueError(f"{others[0]} cannot be part of a claim, but {', '.join(CLAIMABLE)} can")
     if given.get("do_sample") is False:
         parse(given)  # which refuses a filter that needs sampling
         given = {**given, "temperature": 0}
     settings = parse({**given, "do_sample": True})
     has_text = any(isinstance(key, str) for key in settings["logit_bias"] or {})
-    if not model and (settings["min_new_tokens"] or has_text):
+    if not codec and (settings["min_new_tokens"] or has_text):
         raise ValueError("min_new_tokens, and text in logit_bias, need a model and not a step")
     return settings

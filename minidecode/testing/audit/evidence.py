@@ -7,7 +7,7 @@ product, over the tokens that were drawn, of
 
     ratio = 0.99 * q(x) / ceiling(x) + 0.01
 
-The audit fails as soon as a weighted mean of the rivals' evidence reaches 1 / alpha.
+The audit fails as soon as the mean of the rivals' evidence reaches 1 / alpha.
 
 Proof that this happens with probability at most alpha. Whatever came before, let the engine draw x
 with probability e(x) <= ceiling(x). Then the mean of q(x) / ceiling(x) is
@@ -15,7 +15,7 @@ with probability e(x) <= ceiling(x). Then the mean of q(x) / ceiling(x) is
     sum_x e(x) * q(x) / ceiling(x)  <=  sum_x q(x)  <=  1
 
 so the mean of the ratio is at most 1 too. Each rival's evidence thus starts at 1, is never negative
-and is not expected to grow: it is a supermartingale, and so is any fixed mean of them. By Ville's
+and is not expected to grow: it is a supermartingale, and so is the mean of them all. By Ville's
 inequality, the chance that it ever reaches 1 / alpha is at most alpha. The proof also holds if x is
 a group of tokens, whose ceiling is the sum of theirs.
 """
@@ -28,11 +28,6 @@ ROUNDING = 0.05  # the typical error in a logit that is computed in bfloat16
 TINY = 1e-30  # in place of a ceiling of 0. Raising a ceiling keeps the proof true.
 
 
-def logit_error(largest: Array, rounding: float) -> Array:
-    """A float's error grows with its size, and GPT-2's logits are near -100."""
-    return rounding * np.clip(abs(largest) / 32, 1, 8)
-
-
 def ceiling(claimed: Array, logits: Array, rounding: float) -> Array:
     """The most probability that a correct engine may give each token.
 
@@ -41,7 +36,8 @@ def ceiling(claimed: Array, logits: Array, rounding: float) -> Array:
     >>> ceiling(np.array([1.0, 0.0, 0.0]), np.array([2.0, 1.95, 0.0]), 0.05).round(3)
     array([1.001, 0.368, 0.   ])
     """
-    error, kept = float(logit_error(logits.max(), rounding)), claimed > 0
+    # A float's error grows with its size, and GPT-2's logits are near -100.
+    error, kept = rounding * float(np.clip(abs(logits.max()) / 32, 1, 8)), claimed > 0
 
     def in_place_of(token: np.intp, width: float) -> Array:
         """That token's probability, fading as the logits get further from its own."""
@@ -62,8 +58,3 @@ def log_ratio(rival: Array, ceilings: Array | float) -> Array:
     Without the 0.01, one stray token that the rival rules out would end its evidence for good.
     """
     return np.log(0.99 * rival / ceilings + 0.01)
-
-
-def log_mean(log_evidence: Array, weights: Array) -> Array:
-    """The log of the weighted mean evidence, from each rival's log evidence (..., rivals)."""
-    return np.logaddexp.reduce(log_evidence + np.log(weights / weights.sum()), axis=-1)

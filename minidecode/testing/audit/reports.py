@@ -1,19 +1,15 @@
 """An audit's report, and its text."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from minidecode.step import Array
-from minidecode.testing.audit.rivals import CUTS, OFF, Sampler
+from minidecode.testing.audit.rivals import OFF, Sampler
 
-WORDS = {
-    "repetition_penalty": "repetition penalty",
-    "temperature": "temperature",
-    "top_k": "top-k",
-    "top_p": "top-p",
-    "min_p": "min-p",
-}
+WORDS = {name: name.replace("_", "-") for name in OFF}
+WORDS["repetition_penalty"] = "repetition penalty"
 
 
 @dataclass(frozen=True)
@@ -52,60 +48,31 @@ class AuditFailed(AssertionError):
 
 
 def describe(sampler: Sampler, extras: Sequence[str]) -> str:
-    """A sampler in words. `extras` names the claim's other settings.
-
-    >>> describe(Sampler(temperature=0.8, top_k=50), [])
-    'temperature 0.8 with top-k 50'
-    """
+    """Such as "temperature 0.8 with top-k 50". `extras` names the claim's other settings."""
     parts = [
         "greedy decoding" if (name, value) == ("temperature", 0) else f"{WORDS[name]} {value:g}"
         for name, value in sampler.settings.items()
     ]
+    text = " with ".join(parts[:2]) + "".join(f" and {part}" for part in parts[2:])
     if sampler.reordered:
         last = "the temperature comes last" if sampler.active[-1] == "temperature" else "in order"
         text = f"{', then '.join(parts)} ({last})"
-    else:
-        text = (
-            " with ".join(filter(None, [*parts[:1], " and ".join(parts[1:])])) or "plain sampling"
-        )
+    text = text or "plain sampling"
     if extras:
         text += f" {'plus' if sampler.extras else 'without'} `{'`, `'.join(extras)}`"
     return text
 
 
-def faults_caught(claim: Sampler, caught: Mapping[Sampler, bool]) -> list[str]:
-    """For each setting, the nearest wrong value from which all further ones would be caught."""
-
-    def nearest(name: str, sign: int) -> float | None:
-        claimed = getattr(claim, name)
-        if name == "top_k" and not claimed:
-            claimed = float("inf")  # 0 means no limit
-        values = {
-            getattr(rival, name): is_caught
-            for rival, is_caught in caught.items()
-            if rival.replace(**{name: getattr(claim, name)}) == claim
-            and (name != "top_k" or rival.top_k)
-            and sign * (getattr(rival, name) - claimed) > 0
-        }
-        found = None
-        for value in sorted(values, reverse=sign > 0):
-            if not values[value]:
-                break
-            found = value
-        return found
-
-    faults, lower, higher = [], nearest("temperature", -1), nearest("temperature", 1)
-    if higher and lower and higher < 1.5 * claim.temperature:
-        error = max(higher / claim.temperature - 1, 1 - lower / claim.temperature)
-        faults.append(f"a temperature off by {error:.0%}")
-    else:
-        if lower is not None:
-            faults.append(f"temperature {lower:g} or less" if lower else "greedy decoding")
-        if higher:
-            faults.append(f"temperature {higher:g} or more")
-    for name in ("repetition_penalty", *CUTS):
-        for sign, side in ((-1, "less"), (1, "more")):
-            if (value := nearest(name, sign)) is not None:
-                fault = f"{WORDS[name]} {value:g} or {side}"
-                faults.append(f"no {WORDS[name]}" if value == OFF[name] else fault)
-    return faults
+def faults_caught(claim: Sampler, caught: Sequence[Sampler]) -> Iterator[str]:
+    """For each setting, the nearest wrong value on each side, among the `caught` rivals."""
+    for name, off in OFF.items():
+        right = getattr(claim, name)
+        wrong = [getattr(each, name) for each in caught if each._replace(**{name: right}) == claim]
+        values = sorted([right, *wrong], key=lambda x: math.inf if (name, x) == ("top_k", 0) else x)
+        place = values.index(right)
+        for value in values[:place][-1:] + values[place + 1 :][:1]:
+            side = "less" if values.index(value) < place else "more"
+            if value == off and name != "temperature":
+                yield f"no {WORDS[name]}"
+            else:
+                yield f"{WORDS[name]} {value:g} or {side}" if value else "greedy decoding"

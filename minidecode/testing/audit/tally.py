@@ -2,85 +2,65 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.step import Array
-from minidecode.testing.audit import cells
+from minidecode.testing.audit import cells, rivals
 from minidecode.testing.audit.claims import Claim
-from minidecode.testing.audit.evidence import TINY, ceiling, log_mean, log_ratio
-from minidecode.testing.audit.learners import Learner, Position, learners
+from minidecode.testing.audit.evidence import ceiling, log_ratio
+from minidecode.testing.audit.learners import Bands, Repeats
+from minidecode.testing.audit.outputs import Draw
 from minidecode.testing.audit.reports import AuditReport, describe, faults_caught
-from minidecode.testing.audit.rivals import (
-    COST_OF_A_CHANGE,
-    Positions,
-    Sampler,
-    best_fit,
-    listed_rivals,
-    weight,
-)
 
 MAX_TO_FIT = 1536  # the search for the best fit uses this many positions, from the start
 
 
 class Tally:
-    def __init__(self, claim: Claim, alpha: float, rounding: float, has_suspect: bool) -> None:
+    def __init__(self, claim: Claim, alpha: float, rounding: float, unseen: int) -> None:
         self.claim, self.alpha, self.rounding = claim, alpha, rounding
-        self.rivals, self.has_suspect = listed_rivals(claim.sampler), has_suspect
-        self.learners: list[Learner] = []  # made once the size of the vocabulary is known
-        self.totals: Array = np.zeros(1)  # the log evidence of each rival, and then of each learner
+        # To drop the `unseen` tokens would bias the rest, so each counts as the least ratio can be.
+        self.handicap = -unseen * math.log(0.01)
+        self.rivals = rivals.listed_rivals(claim.sampler)
+        self.learners: list[Bands | Repeats] = []  # made once the size of the vocabulary is known
+        self.totals: Array = np.zeros(1)  # the log evidence of the rivals, learners and suspect
         self.if_right = np.zeros(len(self.rivals))  # the totals to expect, were each rival right
         self.curve: list[float] = []  # the log of the mean evidence, after each token
         self.failed_after = 0  # a number of tokens, or 0 until the audit fails
         self.summaries: list[cells.Cells] = []
 
-    @property
-    def has_enough(self) -> bool:
-        """Whether more tokens would change neither the verdict nor the best fit."""
-        return bool(self.failed_after) and len(self.curve) >= MAX_TO_FIT
-
-    @property
-    def weights(self) -> Array:
-        listed = [weight(rival, self.claim.sampler) for rival in self.rivals]
-        return np.array(listed + [1] * len(self.learners))
-
-    def add(
-        self, draws: Sequence[tuple[Hypothesis, int]], logits: Array, suspected: Array | None
-    ) -> None:
+    def add(self, draws: Sequence[Draw], logits: Array, suspected: Array | None) -> None:
         """Add the evidence of some tokens, given what came before each and both models' logits."""
-        self.learners = self.learners or learners(logits.shape[-1], self.has_suspect)
+        size = logits.shape[-1]
+        self.learners = self.learners or [Bands(size, 2), Bands(size, size), Repeats()]
         summaries, ratios = [], []
-        for i, (parent, token) in enumerate(draws):
+        for i, (_, parent, token) in enumerate(draws):
             if len(self.curve) + i < 16:
                 self.claim.require_not_random(logits[i], parent)
             claimed, penalised = self.claim.apply(logits[i], parent)
             ceilings = ceiling(claimed, penalised, self.rounding)
-            history = self.claim.history(prefix := parent.prefix)
+            prefix, codec = parent.prefix, self.claim.codec
+            history = codec.history(prefix) if codec else prefix  # what a penalty counts
             summaries.append(cells.summarise(logits[i], history, claimed, ceilings, token))
-            other = None if suspected is None else self.claim.apply(suspected[i], parent)[0]
-            position = Position(prefix, token, ceilings, cells.ranked(summaries[-1]), other)
-            ratios.append([learner.ratio(position) for learner in self.learners])
+            ratios.append([learner.ratio(prefix, token, ceilings) for learner in self.learners])
+            if suspected is not None:  # one more rival: the other model, with the claimed settings
+                other, _ = self.claim.apply(suspected[i], parent)
+                ratios[-1].append(float(other[token]) / float(ceilings[token]))
 
         summary = cells.stacked(summaries)
         if len(self.curve) < MAX_TO_FIT:
             self.summaries.append(summary)
-        steps = np.hstack([self._listed_steps(summary), log_ratio(np.array(ratios), 1.0)])
+        positions = rivals.Positions(summary, self.claim.sampler)
+        listed, expected = zip(*map(positions.log_ratios, self.rivals))
+        self.if_right += expected
+        steps = np.column_stack([*listed, log_ratio(np.array(ratios), 1.0)])
         running = self.totals + steps.cumsum(axis=0)  # (tokens, rivals and learners)
-        self.totals, curve = running[-1], log_mean(running, self.weights)
+        self.totals = running[-1]
+        curve = np.logaddexp.reduce(running, axis=-1) - math.log(len(self.totals)) - self.handicap
         if not self.failed_after and (reached := curve >= -math.log(self.alpha)).any():
             self.failed_after = len(self.curve) + int(reached.argmax()) + 1
         self.curve += curve.tolist()
-
-    def _listed_steps(self, summary: cells.Cells) -> Array:
-        """What each token adds to the log evidence of each listed rival: (tokens, rivals)."""
-        positions, steps = Positions(summary, self.claim.sampler), []
-        for i, rival in enumerate(self.rivals):
-            probs, here = positions.probabilities(rival)
-            for_each_cell = log_ratio(probs, np.maximum(here.ceilings, TINY))
-            steps.append(for_each_cell[here.drawn])
-            self.if_right[i] += (probs * for_each_cell).sum()
-        return np.transpose(steps)
 
     def report(self) -> AuditReport:
         fit, finding = self._explanation() if self.failed_after else (self.claim.sampler, "")
@@ -97,20 +77,21 @@ class Tally:
         )
 
     def _would_catch(self) -> list[str]:
-        shares = (self.weights / self.weights.sum())[: len(self.rivals)]
-        needed = -np.log(shares) - math.log(self.alpha)  # by each rival, to fail the claim alone
+        needed = math.log(len(self.totals) / self.alpha) + self.handicap  # by one rival alone
         bad_luck = np.sqrt(2 * needed)  # about one standard deviation of its total
         caught = self.if_right >= needed + bad_luck
-        return faults_caught(self.claim.sampler, dict(zip(self.rivals, caught.tolist())))
+        return list(faults_caught(self.claim.sampler, list(compress(self.rivals, caught))))
 
-    def _explanation(self) -> tuple[Sampler | None, str]:
-        fit, score = best_fit(Positions(cells.stacked(self.summaries), self.claim.sampler))
+    def _explanation(self) -> tuple[rivals.Sampler | None, str]:
+        fit, score = rivals.best_fit(cells.stacked(self.summaries), self.claim.sampler)
         listed, learnt = np.split(self.totals, [len(self.rivals)])
         # The search saw only the first tokens, and a slight fault may need all of them to show.
-        if len(self.curve) > MAX_TO_FIT and listed.max() - COST_OF_A_CHANGE > score:
-            fit, score = self.rivals[listed.argmax()], listed.max() - COST_OF_A_CHANGE
-        if learnt.max() > score and learnt.max() > 0:
-            return None, self.learners[learnt.argmax()].finding()
-        if fit == self.claim.sampler:
+        whole = listed.max() - rivals.COST_OF_A_CHANGE
+        if len(self.curve) > MAX_TO_FIT and whole > score:
+            fit, score = self.rivals[listed.argmax()], whole
+        if learnt.max() > max(score, 0):
+            findings = [learner.finding() for learner in self.learners]
+            return None, [*findings, "the suspect model fits far better"][learnt.argmax()]
+        if score <= 0:
             return None, f"something unknown went wrong in the first {self.failed_after:,} tokens"
         return fit, f"{describe(fit, list(self.claim.extras))} fits far better"
