@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from minidecode import saving
 from minidecode.cli.files import check_outputs, file_option
@@ -19,7 +20,8 @@ from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
 from minidecode.comparing.measures import BLEU_TOKENIZER, References
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
-from minidecode.model import DEFAULT_MODEL, load
+from minidecode.loading.codec import Prompt
+from minidecode.model import CHAT_MODEL, DEFAULT_MODEL, load
 from minidecode.reading import read_text
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
@@ -29,6 +31,12 @@ TEXTS_HEADING = "method           logprob  repeats  output"
 @click.command()
 @click.argument("prompts", nargs=-1, metavar="PROMPT...")
 @file_option("--prompts", "file", help="Read prompts, one a line.")
+@click.option("--prefix", default="", help="Put this text before each prompt, such as T5's task.")
+@click.option(
+    "--chat",
+    is_flag=True,
+    help=f"Send each prompt as a user's message. The default model is then {CHAT_MODEL}.",
+)
 @click.option(
     "--method",
     "methods",
@@ -59,6 +67,8 @@ TEXTS_HEADING = "method           logprob  repeats  output"
 def compare(
     prompts: tuple[str, ...],
     file: Path | None,
+    prefix: str,
+    chat: bool,
     methods: Methods,
     samples: int | None,
     references: tuple[Path, ...],
@@ -86,6 +96,8 @@ def compare(
         raise click.UsageError("--references goes with --prompts FILE.")
     if plot and plot.suffix.lower() not in PLOT_SUFFIXES:
         raise click.UsageError(f"--plot must end in one of {', '.join(PLOT_SUFFIXES)}.")
+    if chat and click.get_current_context().get_parameter_source("name") is ParameterSource.DEFAULT:
+        name = CHAT_MODEL
     outputs = [saving.writable(path) for path in (csv, plot) if path]
     second_models = [own.get(role) for own in methods.values() for role in ("draft", "amateur")]
     check_outputs(outputs, [file, *references], [name, *second_models])
@@ -93,8 +105,9 @@ def compare(
     methods = methods or USUAL_METHODS
     samples = 1 if samples is None else samples
     texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
+    whole: list[Prompt] = [prefix + text for text in texts]
     try:  # an extra may be missing
-        experiment = Experiment(list(texts), methods, settings, samples, answers, bleu_tokenizer)
+        experiment = Experiment(whole, methods, settings, chat, samples, answers, bleu_tokenizer)
         if plot:
             from minidecode.show import figures
     except ModuleNotFoundError as error:

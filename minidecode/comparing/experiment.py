@@ -40,6 +40,7 @@ def compare(
     prompts: Prompt | list[Prompt],
     methods: Methods = USUAL_METHODS,
     *,
+    chat: bool = False,
     samples: int = 1,
     references: Sequence[str | Sequence[str]] | None = None,
     bleu_tokenizer: str = BLEU_TOKENIZER,
@@ -51,10 +52,11 @@ def compare(
     A method is a name and some settings of `generate`, as in {"nucleus": {"top_p": 0.9}}. The other
     keywords are settings for every method. `references` holds, for each prompt, a good output or a
     list of them. `bleu_tokenizer` is sacrebleu's name for how to split words: "zh" for Chinese.
+    With `chat`, each prompt is sent as a user's message.
     """
     prompts = prompts if isinstance(prompts, list) else [prompts]
     shared = {"max_new_tokens": max_new_tokens, **settings}
-    experiment = Experiment(prompts, methods, shared, samples, references, bleu_tokenizer)
+    experiment = Experiment(prompts, methods, shared, chat, samples, references, bleu_tokenizer)
     *_, comparison = experiment.run(model)
     return comparison
 
@@ -67,6 +69,7 @@ class Experiment:
         prompts: list[Prompt],
         methods: Methods,
         shared: Mapping[str, Any],
+        chat: bool,
         samples: int,
         references: Sequence[str | Sequence[str]] | None,
         bleu_tokenizer: str,
@@ -74,7 +77,10 @@ class Experiment:
         require_positive(samples=samples)
         if not prompts:
             raise ValueError("there are no prompts")
-        self.prompts, self.samples, self.bleu_tokenizer = prompts, int(samples), bleu_tokenizer
+        if chat and not all(isinstance(prompt, str) for prompt in prompts):
+            raise ValueError("with chat=True, each prompt must be the text of a user's message")
+        self.prompts, self.chat = prompts, chat
+        self.samples, self.bleu_tokenizer = int(samples), bleu_tokenizer
         self.references = [] if references is None else _checked_references(references, prompts)
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
         self.metrics = reference_metrics(bleu_tokenizer) if self.references else {}
@@ -84,13 +90,17 @@ class Experiment:
 
         Given a `step`, the methods share its cache. That is quicker, but spoils their times.
         """
-        for settings in self.methods.values():  # any mistake shows now, not after a long wait
-            model.start(self.prompts, **settings)
-        model.start(self.prompts[0], 1, step=step).completions()  # a warm-up, which is not timed
+        prompts, methods = self.prompts, self.methods
+        if self.chat:
+            prompts = [model.encode_chat([{"role": "user", "content": text}]) for text in prompts]
+            methods = {name: _with_reply_length(model, own) for name, own in methods.items()}
+        for settings in methods.values():  # any mistake shows now, not after a long wait
+            model.start(prompts, **settings)
+        model.start(prompts[0], 1, step=step).completions()  # a warm-up, which is not timed
         texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
         results = {}
-        for name in self.methods:
-            outputs, seconds = self._decode(model, name, step)
+        for name, settings in methods.items():
+            outputs, seconds = self._decode(model, prompts, name, settings, step)
             measures = measure(outputs)
             for title, metric in self.metrics.items():
                 measures[title] = against_references(metric, outputs, self.references)
@@ -98,21 +108,31 @@ class Experiment:
             yield Comparison(texts, self.references, dict(results), self.bleu_tokenizer)
 
     def _decode(
-        self, model: Model, name: str, step: Step | None
+        self,
+        model: Model,
+        prompts: list[Prompt],
+        name: str,
+        settings: Mapping[str, Any],
+        step: Step | None,
     ) -> tuple[list[list[Completion]], float]:
         """One method's outputs for each prompt, and the seconds that they took.
 
         A prompt is given once for each sample, so that the samples are independent under any
         method. num_return_sequences would give beam search's runners-up.
         """
-        repeated = [prompt for prompt in self.prompts for _ in range(self.samples)]
+        repeated = [prompt for prompt in prompts for _ in range(self.samples)]
         start = time.perf_counter()
-        run = model.start(repeated, step=step, **self.methods[name])
+        run = model.start(repeated, step=step, **settings)
         with progress_bar(run, printable(name)):
             outputs = run.by_prompt()
         seconds = time.perf_counter() - start
         firsts = range(0, len(outputs), self.samples)
         return [list(chain(*outputs[first : first + self.samples])) for first in firsts], seconds
+
+
+def _with_reply_length(model: Model, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The settings, with the same default length as in `Model.chat`."""
+    return {**settings, "max_new_tokens": settings["max_new_tokens"] or model.codec.reply_length}
 
 
 def _checked_references(references: Sequence[Any], prompts: list[Prompt]) -> References:

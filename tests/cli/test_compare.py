@@ -7,10 +7,12 @@ import click
 import pytest
 from click.testing import CliRunner
 
+import minidecode
 from minidecode.cli.compare import read_prompts
 from minidecode.cli.main import main
 from minidecode.cli.methods import read_methods
 from minidecode.comparing import compare
+from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
 
 OWN = """
 import numpy as np
@@ -100,15 +102,36 @@ def test_ones_own_methods_take_part(run, tiny):
     assert {row["output"] for row in rows} == {tiny.decode([5] * 6)}
 
 
-def saved_methods():
+def saved(column):
     with open("o.csv", encoding="utf-8-sig", newline="") as file:
-        return [row["method"] for row in csv.DictReader(file)]
+        return [row[column] for row in csv.DictReader(file)]
+
+
+def test_a_prefix_goes_before_each_prompt(run, tiny_t5):
+    options = [f"--model={tiny_t5.name}", "--method=greedy", "--csv=o.csv"]
+    assert run("--prompts=prompts.txt", "--prefix=task: ", *options).exit_code == 0
+    assert saved("prompt") == ["task: ab", "task: cd", "task: ef"]
+    expected = [output.logprob for output in tiny_t5.generate(saved("prompt"), 6)]
+    assert list(map(float, saved("logprob"))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"), [([], CHAT_MODEL), (["--model", DEFAULT_MODEL], DEFAULT_MODEL)]
+)
+def test_chat_sends_messages_to_the_chat_model_by_default(run, folder, monkeypatch, options, name):
+    (folder / "chat_template.jinja").write_text("Q: {{ messages[0].content }} A:")
+    model = minidecode.load(folder)
+    monkeypatch.setattr("minidecode.cli.compare.load", lambda given, *_: {name: model}[given])
+    arguments = ["compare", "Why?", "--chat", "--method=max_new_tokens=3", "--csv=o.csv", *options]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert saved("prompt") == ["Why?"]
+    assert float(*saved("logprob")) == pytest.approx(model.generate("Q: Why? A:", 3)[0].logprob)
 
 
 def test_a_method_that_fails_loses_none_of_the_earlier_results(run):
     result = run("a", "--json", "--csv=o.csv", "--method=greedy", "--method=filter=mine.py:broken")
     assert result.exit_code == 1
-    assert [line["method"] for line in objects(result)] == saved_methods() == ["greedy"]
+    assert [line["method"] for line in objects(result)] == saved("method") == ["greedy"]
 
 
 def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
@@ -117,7 +140,7 @@ def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
 
     monkeypatch.setattr("builtins.print", closed)
     assert run("a", "b", "--csv=o.csv", "--method=greedy").exit_code == 1
-    assert saved_methods() == ["greedy"] * 2
+    assert saved("method") == ["greedy"] * 2
 
 
 def test_references_add_bleu_and_chrf(run):

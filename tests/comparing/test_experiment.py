@@ -3,7 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+from checkpoints import edit_json
 
+import minidecode
 from minidecode.comparing import compare
 from minidecode.testing import tiny_model
 
@@ -42,6 +44,33 @@ def test_the_prompts_share_batches(model, monkeypatch):
     assert sizes[-4:] == [3] * 4 and len(sizes) == 5  # the first call is the warm-up
 
 
+def test_a_chat_gives_the_replies_of_model_chat_and_shows_the_users_text(folder):
+    template = "{% for m in messages %}[{{ m.role }}: {{ m.content }}]{% endfor %}"
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    model, texts = minidecode.load(folder), ["Hi ", "Why?"]
+    chats = [[{"role": "user", "content": text}] for text in texts]
+    methods = {"long": {}, "short": {"max_new_tokens": 3}}
+    comparison = compare(model, texts, methods, chat=True, logit_bias={1: -np.inf})
+    assert comparison.prompts == texts
+    assert [result.measures["length"].value for result in comparison.results.values()] == [256, 3]
+    short = comparison.results["short"].outputs
+    assert [output.text for [output] in short] == ["".join(model.chat(chat, 3)) for chat in chats]
+
+    from_ids = compare(model, list(map(model.encode_chat, chats)), {"short": methods["short"]})
+    assert [o.tokens for [o] in from_ids.results["short"].outputs] == [o.tokens for [o] in short]
+    assert from_ids.prompts == ["[user: Hi ]", "[user: Why?]"]
+
+
+def test_t5_gives_each_source_the_outputs_that_it_gives_alone(tiny_t5):
+    sources, methods = ["a", "a longer one"], {"greedy": {}, "beam": {"num_beams": 3}}
+    results = compare(tiny_t5, sources, methods, samples=2, max_new_tokens=5).results
+    for name, settings in methods.items():
+        for source, outputs in zip(sources, results[name].outputs, strict=True):
+            [alone] = tiny_t5.generate(source, 5, **settings)
+            assert [output.tokens for output in outputs] == [alone.tokens] * 2
+            assert outputs[0].logprob == pytest.approx(alone.logprob, abs=1e-4)
+
+
 def test_the_table_has_a_row_for_each_method_and_names_stay_text(model):
     methods = {"a\x1b[2J": {}, "two": {"num_beams": 2, "num_return_sequences": 2}}
     comparison = compare(model, PROMPTS, methods, max_new_tokens=4)
@@ -71,6 +100,8 @@ def test_the_csv_has_every_output_and_text_stays_text(tiny, tmp_path):
     [
         ({"prompts": []}, "no prompts"),
         ({"prompts": ["w1", "w1 " * 99], "samples": 3}, "prompt 2: "),
+        ({"chat": True}, "no chat template"),
+        ({"prompts": [(1, 2)], "chat": True}, "text of a user's message"),
         ({"samples": 0}, "samples must be"),
         ({"samples": 10**9}, "at most 100,000"),
         ({"references": ["a", "b"]}, "3 prompts, but references for 2"),
