@@ -14,10 +14,11 @@ from click.core import ParameterSource
 
 from minidecode import saving
 from minidecode.cli.files import check_outputs, file_option
-from minidecode.cli.methods import read_methods
+from minidecode.cli.methods import read_measures, read_methods
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.comparing.experiment import USUAL_METHODS, Experiment, Methods
 from minidecode.comparing.measures import BLEU_TOKENIZER, References
+from minidecode.comparing.own import OwnMeasures
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
 from minidecode.loading.codec import Prompt
@@ -59,6 +60,14 @@ TEXTS_HEADING = "method           logprob  repeats  output"
     show_default=True,
     help="How sacrebleu splits words for BLEU: zh for Chinese, char for any text with no spaces.",
 )
+@click.option(
+    "--measure",
+    "measures",
+    multiple=True,
+    callback=read_measures,
+    metavar="FILE.py:NAME",
+    help="Add a column: the mean of your function(prompt, output, references). May be repeated.",
+)
 @model_options(DEFAULT_MODEL)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each method.")
 @file_option("--csv", help="Save every output.")
@@ -73,6 +82,7 @@ def compare(
     samples: int | None,
     references: tuple[Path, ...],
     bleu_tokenizer: str,
+    measures: OwnMeasures,
     name: str,
     device: str,
     fast: bool,
@@ -101,13 +111,15 @@ def compare(
     outputs = [saving.writable(path) for path in (csv, plot) if path]
     second_models = [own.get(role) for own in methods.values() for role in ("draft", "amateur")]
     check_outputs(outputs, [file, *references], [name, *second_models])
-    only_texts = len(prompts) == 1 and not (methods or samples or csv or plot)
+    only_texts = len(prompts) == 1 and not (methods or measures or samples or csv or plot)
     methods = methods or USUAL_METHODS
     samples = 1 if samples is None else samples
     texts, answers = read_prompts(file, references) if file else (given_texts(*prompts), None)
     whole: list[Prompt] = [prefix + text for text in texts]
     try:  # an extra may be missing
-        experiment = Experiment(whole, methods, settings, chat, samples, answers, bleu_tokenizer)
+        experiment = Experiment(
+            whole, methods, settings, chat, samples, answers, bleu_tokenizer, measures
+        )
         if plot:
             from minidecode.show import figures
     except ModuleNotFoundError as error:

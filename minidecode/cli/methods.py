@@ -1,4 +1,4 @@
-"""Read --method "top_p=0.9,temperature=0.8", with the options of `minidecode generate`."""
+"""Read --method "top_p=0.9,temperature=0.8", with the options of `generate`, and --measure."""
 
 import difflib
 import re
@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from minidecode.cli.options import setting_options
+from minidecode.cli.own_code import OwnFunction
 from minidecode.comparing.experiment import USUAL_METHODS, Methods
+from minidecode.comparing.own import OwnMeasures
 from minidecode.generation.keywords import SETTINGS
 from minidecode.generation.kinds import Biases, Texts
 
@@ -27,6 +29,19 @@ def read_methods(context: click.Context, _: object, texts: tuple[str, ...]) -> M
         except click.BadParameter as error:
             raise click.BadParameter(f"in {text!r}: {error.message}") from None
     return methods
+
+
+def read_measures(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> OwnMeasures:
+    """The function of each FILE.py:NAME, by that NAME."""
+    measures = {}
+    for text in texts:
+        name = text.rpartition(":")[2]
+        if name in measures:
+            raise click.BadParameter(f"two measures are named {name}")
+        measures[name] = OwnFunction().convert(text, option, context)
+    return measures
 
 
 def _read(text: str, context: click.Context) -> dict[str, Any]:

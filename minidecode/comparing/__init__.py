@@ -2,6 +2,8 @@
 
 experiment.py decodes -> measures.py scores the outputs -> intervals.py says how sure that is
                       -> results.py makes the table and the CSV file
+
+own.py adds measures of the user's own.
 """
 
 from minidecode.comparing.experiment import compare

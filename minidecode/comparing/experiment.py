@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import chain
 from typing import Any, Unpack
 
+import numpy as np
+
+from minidecode.comparing.intervals import jackknife
 from minidecode.comparing.measures import (
     BLEU_TOKENIZER,
     References,
@@ -12,6 +16,7 @@ from minidecode.comparing.measures import (
     measure,
     reference_metrics,
 )
+from minidecode.comparing.own import OwnMeasures, checked_measures, values_of
 from minidecode.comparing.results import Comparison, Result
 from minidecode.decoders.hypothesis import Completion, require_positive
 from minidecode.escaping import printable
@@ -44,6 +49,7 @@ def compare(
     samples: int = 1,
     references: Sequence[str | Sequence[str]] | None = None,
     bleu_tokenizer: str = BLEU_TOKENIZER,
+    measures: OwnMeasures | None = None,
     max_new_tokens: int | None = None,
     **settings: Unpack[Keywords],
 ) -> Comparison:
@@ -52,11 +58,14 @@ def compare(
     A method is a name and some settings of `generate`, as in {"nucleus": {"top_p": 0.9}}. The other
     keywords are settings for every method. `references` holds, for each prompt, a good output or a
     list of them. `bleu_tokenizer` is sacrebleu's name for how to split words: "zh" for Chinese.
-    With `chat`, each prompt is sent as a user's message.
+    With `chat`, each prompt is sent as a user's message. `measures` adds columns: each is the mean
+    of a function(prompt, output, references), as in {"accuracy": accuracy}.
     """
     prompts = prompts if isinstance(prompts, list) else [prompts]
     shared = {"max_new_tokens": max_new_tokens, **settings}
-    experiment = Experiment(prompts, methods, shared, chat, samples, references, bleu_tokenizer)
+    experiment = Experiment(
+        prompts, methods, shared, chat, samples, references, bleu_tokenizer, measures or {}
+    )
     *_, comparison = experiment.run(model)
     return comparison
 
@@ -73,6 +82,7 @@ class Experiment:
         samples: int,
         references: Sequence[str | Sequence[str]] | None,
         bleu_tokenizer: str,
+        own_measures: OwnMeasures,
     ) -> None:
         require_positive(samples=samples)
         if not prompts:
@@ -83,7 +93,10 @@ class Experiment:
         self.samples, self.bleu_tokenizer = int(samples), bleu_tokenizer
         self.references = [] if references is None else _checked_references(references, prompts)
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
-        self.metrics = reference_metrics(bleu_tokenizer) if self.references else {}
+        self.own_measures = checked_measures(own_measures)
+        # References that the user's own measures can read are of use without sacrebleu too.
+        with_bleu = self.references and (not own_measures or find_spec("sacrebleu"))
+        self.metrics = reference_metrics(bleu_tokenizer) if with_bleu else {}
 
     def run(self, model: Model, step: Step | None = None) -> Iterator[Comparison]:
         """Yield the comparison so far after each method.
@@ -101,10 +114,13 @@ class Experiment:
         results = {}
         for name, settings in methods.items():
             outputs, seconds = self._decode(model, prompts, name, settings, step)
-            measures = measure(outputs)
+            measures, own_values = measure(outputs), {}
             for title, metric in self.metrics.items():
                 measures[title] = against_references(metric, outputs, self.references)
-            results[name] = Result(name, outputs, measures, seconds)
+            for title, function in self.own_measures.items():
+                own_values[title] = values_of(title, function, texts, outputs, self.references)
+                measures[title] = jackknife(np.mean, own_values[title])
+            results[name] = Result(name, outputs, measures, seconds, own_values)
             yield Comparison(texts, self.references, dict(results), self.bleu_tokenizer)
 
     def _decode(

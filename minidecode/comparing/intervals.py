@@ -27,6 +27,11 @@ class Estimate(NamedTuple):
     value: float
     margin: float | None
 
+    def text(self, style: str) -> str:
+        """Both numbers in a format such as ".2f"."""
+        margin = "" if self.margin is None else f" ±{self.margin:{style}}"
+        return f"{self.value:{style}}{margin}"
+
 
 def jackknife(measure: Callable[[list[Item]], float], by_prompt: Sequence[list[Item]]) -> Estimate:
     """`measure` of the items of all the prompts together, with its margin.

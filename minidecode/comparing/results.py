@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +23,16 @@ COLUMNS = {
     "bleu": ("BLEU", ".1f"),
     "chrf": ("chrF", ".1f"),
 }
+OWN_STYLE = ".3f"  # for a measure of the user's own
 COLUMN_WIDTH = 13
+OTHER_FIELDS = re.compile(  # of a JSON object, and of a CSV row
+    r"method|margins|seconds|(prompt|output)(s|_number)?|reference(_\d+)?|logprob|finish_reason"
+)
+
+
+def is_taken(name: str) -> bool:
+    """Whether a new measure of this name would overwrite something in the results."""
+    return name in COLUMNS or bool(OTHER_FIELDS.fullmatch(name))
 
 
 @dataclass(frozen=True)
@@ -31,8 +41,10 @@ class Result:
 
     method: str
     outputs: list[list[Completion]] = field(repr=False)  # a list for each prompt
-    measures: Mapping[str, Estimate]  # by the names in COLUMNS
+    measures: Mapping[str, Estimate]  # by the names in COLUMNS, and then the user's own
     seconds: float  # to decode them all
+    # The user's own measures of each output, by name, and then laid out as `outputs` is.
+    own_values: Mapping[str, list[list[float]]] = field(default_factory=dict, repr=False)
 
     @property
     def count(self) -> int:
@@ -59,7 +71,10 @@ class Comparison:
             yield f"± is a 95% interval over the {len(self.prompts):,} prompts."
         if len({result.count for result in self.results.values()}) > 1:
             yield "Some methods gave more outputs than others, which lowers their distinct-n."
-        if self.references and self.bleu_tokenizer == BLEU_TOKENIZER:
+        has_bleu = any("bleu" in result.measures for result in self.results.values())
+        if self.references and not has_bleu:
+            yield 'BLEU and chrF are left out, since they need sacrebleu: pip install ".[bleu]"'
+        if has_bleu and self.bleu_tokenizer == BLEU_TOKENIZER:
             yield "BLEU splits words at spaces: for Chinese or Japanese, name a BLEU tokenizer."
 
     def save_csv(self, path: str | Path) -> None:
@@ -73,12 +88,13 @@ class Comparison:
         saving.write(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the "-sig"
 
     def _csv_rows(self, result: Result) -> Iterator[dict[str, object]]:
+        own_values = result.own_values.items()
         for index, outputs in enumerate(result.outputs):
-            for number, output in enumerate(outputs, 1):
+            for number, output in enumerate(outputs):
                 yield {
                     "method": result.method,
                     "prompt_number": index + 1,
-                    "output_number": number,
+                    "output_number": number + 1,
                     "prompt": self.prompts[index],
                     **self._reference_cells(index),
                     "output": output.text,
@@ -86,6 +102,7 @@ class Comparison:
                     "length": len(output.tokens),
                     "repetition": repetition(output.tokens),
                     "finish_reason": output.finish_reason,
+                    **{as_cell(name): all_values[index][number] for name, all_values in own_values},
                 }
 
     def _reference_cells(self, index: int) -> dict[str, str]:
@@ -99,16 +116,21 @@ class Comparison:
 
 
 def heading(result: Result, methods: Collection[str]) -> str:
-    return _line("method", [COLUMNS[name][0] for name in result.measures], "seconds", methods)
+    titles = [_column(name)[0] for name in result.measures]
+    return _line("method", titles, "seconds", methods)
 
 
 def row(result: Result, methods: Collection[str]) -> str:
     """One line of the table. It needs only the other methods' names, so it can be shown at once."""
     cells = []
-    for name, (value, margin) in result.measures.items():
-        style = COLUMNS[name][1]
-        cells.append(f"{value:{style}}" + ("" if margin is None else f" ±{margin:{style}}"))
+    for name, estimate in result.measures.items():
+        title, style = _column(name)
+        cells.append(estimate.text(style).rjust(len(title)))
     return _line(result.method, cells, f"{result.seconds:.2f}", methods)
+
+
+def _column(name: str) -> tuple[str, str]:
+    return COLUMNS.get(name, (printable(name), OWN_STYLE))
 
 
 def _line(first: str, cells: Sequence[str], last: str, methods: Collection[str]) -> str:

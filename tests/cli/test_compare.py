@@ -1,6 +1,7 @@
 import csv
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from minidecode.cli.compare import read_prompts
 from minidecode.cli.main import main
 from minidecode.cli.methods import read_methods
 from minidecode.comparing import compare
+from minidecode.comparing.results import is_taken
 from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
 
 OWN = """
@@ -26,6 +28,12 @@ def adjust(scores, prompt, output):
 def decoder(step, prompt, stopping, adjust):
     from minidecode.decoders.greedy import greedy
     return greedy(step, prompt, stopping, adjust=lambda scores, hypotheses: only_id_5(scores))
+
+def accuracy(prompt, output, references):
+    return output.text in references
+
+def length(prompt, output, references):
+    return len(output.text)
 
 def broken(logits):
     return 1 / 0
@@ -151,6 +159,22 @@ def test_references_add_bleu_and_chrf(run):
     assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
 
 
+def test_a_measure_of_ones_own_is_in_the_table_the_json_and_the_csv(run):
+    Path("good.txt").write_text("yes\nno\nyes", "utf-8")
+    own = ["--measure=mine.py:accuracy", "--method=choices=yes"]
+    files = ["--prompts=prompts.txt", "--references=good.txt"]
+    [line] = objects(run(*own, *files, "--json", "--csv=o.csv"))
+    assert (line["accuracy"], line["margins"]["accuracy"]) == pytest.approx((2 / 3, 1.434), 1e-3)
+    assert ("bleu" in line) == bool(find_spec("sacrebleu"))
+    assert saved("accuracy") == ["1.0", "0.0", "1.0"]
+    assert "0.667 ±1.434" in run(*own, *files).stdout
+    assert "accuracy" in run("a", own[0]).stdout
+
+    with open("o.csv", encoding="utf-8-sig") as file:
+        fields = {*line, *next(csv.reader(file))}
+    assert [field for field in fields if not is_taken(field)] == ["accuracy"]
+
+
 def test_several_files_and_empty_references_give_sacrebleus_scores(run):
     sacrebleu = pytest.importorskip("sacrebleu")
     streams = [["a b c d e", "a b c d f", ""], ["x y", "", ""]]
@@ -237,6 +261,11 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--method=top_k=1,top_k=2"], "top_k is given twice"),
         (["a", "--method=greedy", "--method=greedy"], "given twice"),
         (["a", "--method=filter=mine.py:absent"], "no function named absent"),
+        (["a", "--measure=accuracy"], "FILE.py:NAME"),
+        (["a", "--measure=mine.py:broken"], "function of (prompt, output, references)"),
+        (["a", "--measure=mine.py:length"], "already reports 'length'"),
+        (["a", "--measure=mine.py:accuracy", "--measure=./mine.py:accuracy"], "two measures"),
+        (["a", "--measure=mine.py:accuracy", "--csv=mine.py"], "is also an input"),
         (["--prompts=prompts.txt", "--references=mine.txt"], "[bleu]"),
     ],
 )

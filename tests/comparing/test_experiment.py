@@ -102,6 +102,9 @@ def test_the_csv_has_every_output_and_text_stays_text(tiny, tmp_path):
         ({"prompts": ["w1", "w1 " * 99], "samples": 3}, "prompt 2: "),
         ({"chat": True}, "no chat template"),
         ({"prompts": [(1, 2)], "chat": True}, "text of a user's message"),
+        ({"measures": [len]}, "map names to functions"),
+        ({"measures": {"mine": 3}}, "'mine' must be a function of"),
+        ({"measures": {"mine": lambda output: 1}}, "'mine' must be a function of"),
         ({"samples": 0}, "samples must be"),
         ({"samples": 10**9}, "at most 100,000"),
         ({"references": ["a", "b"]}, "3 prompts, but references for 2"),
@@ -130,6 +133,42 @@ def test_prompts_may_have_unequally_many_references(tiny, tmp_path):
     with open(tmp_path / "outputs.csv", encoding="utf-8-sig", newline="") as file:
         saved = [[row["reference"], row["reference_2"]] for row in csv.DictReader(file)]
     assert saved == [[text, ""], ["下雨了", text]]
+
+
+def accuracy(prompt, output, references):
+    return output.text in references
+
+
+def test_a_measure_of_ones_own_has_the_mean_and_interval_and_needs_no_sacrebleu(tiny, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacrebleu", None)
+    measures = {"accuracy": accuracy, "the prompt's length": lambda prompt, *_: len(prompt)}
+    given = {"samples": 2, "references": ["yes", ["no", "yes"], "no"], "measures": measures}
+    comparison = compare(tiny, ["a", "bb", "cccccc"], {"yes": {"choices": ["yes"]}}, **given)
+    found = comparison.results["yes"].measures
+    t = 4.302653  # for two degrees of freedom
+    assert found["accuracy"] == pytest.approx((2 / 3, t / 3), rel=1e-5)
+    assert found["the prompt's length"] == pytest.approx((3, t * (7 / 3) ** 0.5), rel=1e-5)
+    heading, row, *_, note = str(comparison).splitlines()
+    assert heading.endswith("      accuracy the prompt's length  seconds")
+    assert row[:-9].endswith("  0.667 ±1.434        3.000 ±6.572") and len(row) == len(heading)
+    assert "BLEU and chrF are left out" in note
+
+
+def test_a_measure_of_ones_own_is_saved_for_each_output(model, tmp_path):
+    measures = {"=first": lambda prompt, output, references: output.tokens[0] + len(references)}
+    methods = {"sample": {"do_sample": True}}
+    comparison = compare(model, PROMPTS, methods, samples=2, measures=measures, seed=0)
+    comparison.save_csv(tmp_path / "outputs.csv")
+    with open(tmp_path / "outputs.csv", encoding="utf-8-sig", newline="") as file:
+        saved = [float(row["'=first"]) for row in csv.DictReader(file)]
+    expected = [o.tokens[0] for own in comparison.results["sample"].outputs for o in own]
+    assert saved == expected and len(set(saved)) > 3
+
+
+@pytest.mark.parametrize("value", [None, "1", float("nan"), float("inf"), [1]])
+def test_a_measure_must_return_a_number(model, value):
+    with pytest.raises(ValueError, match=r"'mine' must return a finite number.* for prompt 1"):
+        compare(model, PROMPTS, max_new_tokens=1, measures={"mine": lambda *_: value})
 
 
 def test_only_references_need_sacrebleu(model, monkeypatch):
