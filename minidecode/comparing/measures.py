@@ -92,10 +92,20 @@ def reference_metrics(bleu_tokenizer: str) -> dict[str, Any]:
 
 def against_references(metric: Any, outputs: Outputs, references: References) -> Estimate:
     """metric.corpus_score in its two halves, so that the jackknife counts each n-gram only once."""
+    counts = [
+        [ngram_counts(metric, output.text, own_references) for output in own_outputs]
+        for own_outputs, own_references in zip(outputs, references, strict=True)
+    ]
+    return jackknife(partial(corpus_score, metric), counts)
+
+
+def ngram_counts(metric: Any, text: str, references: Sequence[str]) -> list[int]:
+    """The first half: how many n-grams a text has, and how many it shares with its references."""
     composed = partial(unicodedata.normalize, "NFC")  # the two ways to store é must match
-    counts = []
-    for own_outputs, own_references in zip(outputs, references, strict=True):
-        texts = [composed(output.text) for output in own_outputs]
-        streams = [[composed(reference)] * len(texts) for reference in own_references]
-        counts.append(metric._extract_corpus_statistics(texts, streams))
-    return jackknife(lambda kept: metric._aggregate_and_compute(kept).score, counts)
+    streams = [[composed(reference)] for reference in references]
+    return metric._extract_corpus_statistics([composed(text)], streams)[0]
+
+
+def corpus_score(metric: Any, counts: list[list[int]]) -> float:
+    """The second half: one score from the counts of many texts."""
+    return metric._aggregate_and_compute(counts).score
