@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import chain
 from typing import Any, Unpack
 
+import numpy as np
+
+from minidecode.comparing.intervals import jackknife
 from minidecode.comparing.measures import (
     BLEU_TOKENIZER,
     References,
@@ -12,6 +16,7 @@ from minidecode.comparing.measures import (
     measure,
     reference_metrics,
 )
+from minidecode.comparing.own import OwnMeasures, checked_measures, values_of
 from minidecode.comparing.results import Comparison, Result
 from minidecode.decoders.hypothesis import Completion, require_positive
 from minidecode.escaping import printable
@@ -40,9 +45,11 @@ def compare(
     prompts: Prompt | list[Prompt],
     methods: Methods = USUAL_METHODS,
     *,
+    chat: bool = False,
     samples: int = 1,
     references: Sequence[str | Sequence[str]] | None = None,
     bleu_tokenizer: str = BLEU_TOKENIZER,
+    measures: OwnMeasures | None = None,
     max_new_tokens: int | None = None,
     **settings: Unpack[Keywords],
 ) -> Comparison:
@@ -51,10 +58,14 @@ def compare(
     A method is a name and some settings of `generate`, as in {"nucleus": {"top_p": 0.9}}. The other
     keywords are settings for every method. `references` holds, for each prompt, a good output or a
     list of them. `bleu_tokenizer` is sacrebleu's name for how to split words: "zh" for Chinese.
+    With `chat`, each prompt is sent as a user's message. `measures` adds columns: each is the mean
+    of a function(prompt, output, references), as in {"accuracy": accuracy}.
     """
     prompts = prompts if isinstance(prompts, list) else [prompts]
     shared = {"max_new_tokens": max_new_tokens, **settings}
-    experiment = Experiment(prompts, methods, shared, samples, references, bleu_tokenizer)
+    experiment = Experiment(
+        prompts, methods, shared, chat, samples, references, bleu_tokenizer, measures or {}
+    )
     *_, comparison = experiment.run(model)
     return comparison
 
@@ -67,52 +78,77 @@ class Experiment:
         prompts: list[Prompt],
         methods: Methods,
         shared: Mapping[str, Any],
+        chat: bool,
         samples: int,
         references: Sequence[str | Sequence[str]] | None,
         bleu_tokenizer: str,
+        own_measures: OwnMeasures,
     ) -> None:
         require_positive(samples=samples)
         if not prompts:
             raise ValueError("there are no prompts")
-        self.prompts, self.samples, self.bleu_tokenizer = prompts, int(samples), bleu_tokenizer
+        if chat and not all(isinstance(prompt, str) for prompt in prompts):
+            raise ValueError("with chat=True, each prompt must be the text of a user's message")
+        self.prompts, self.chat = prompts, chat
+        self.samples, self.bleu_tokenizer = int(samples), bleu_tokenizer
         self.references = [] if references is None else _checked_references(references, prompts)
         self.methods = _checked_methods(methods, shared, len(prompts) * self.samples)
-        self.metrics = reference_metrics(bleu_tokenizer) if self.references else {}
+        self.own_measures = checked_measures(own_measures)
+        # References that the user's own measures can read are of use without sacrebleu too.
+        with_bleu = self.references and (not own_measures or find_spec("sacrebleu"))
+        self.metrics = reference_metrics(bleu_tokenizer) if with_bleu else {}
 
     def run(self, model: Model, step: Step | None = None) -> Iterator[Comparison]:
         """Yield the comparison so far after each method.
 
         Given a `step`, the methods share its cache. That is quicker, but spoils their times.
         """
-        for settings in self.methods.values():  # any mistake shows now, not after a long wait
-            model.start(self.prompts, **settings)
-        model.start(self.prompts[0], 1, step=step).completions()  # a warm-up, which is not timed
+        prompts, methods = self.prompts, self.methods
+        if self.chat:
+            prompts = [model.encode_chat([{"role": "user", "content": text}]) for text in prompts]
+            methods = {name: _with_reply_length(model, own) for name, own in methods.items()}
+        for settings in methods.values():  # any mistake shows now, not after a long wait
+            model.start(prompts, **settings)
+        model.start(prompts[0], 1, step=step).completions()  # a warm-up, which is not timed
         texts = [p if isinstance(p, str) else model.decode(p) for p in self.prompts]
         results = {}
-        for name in self.methods:
-            outputs, seconds = self._decode(model, name, step)
-            measures = measure(outputs)
+        for name, settings in methods.items():
+            outputs, seconds = self._decode(model, prompts, name, settings, step)
+            measures, own_values = measure(outputs), {}
             for title, metric in self.metrics.items():
                 measures[title] = against_references(metric, outputs, self.references)
-            results[name] = Result(name, outputs, measures, seconds)
+            for title, function in self.own_measures.items():
+                own_values[title] = values_of(title, function, texts, outputs, self.references)
+                measures[title] = jackknife(np.mean, own_values[title])
+            results[name] = Result(name, outputs, measures, seconds, own_values)
             yield Comparison(texts, self.references, dict(results), self.bleu_tokenizer)
 
     def _decode(
-        self, model: Model, name: str, step: Step | None
+        self,
+        model: Model,
+        prompts: list[Prompt],
+        name: str,
+        settings: Mapping[str, Any],
+        step: Step | None,
     ) -> tuple[list[list[Completion]], float]:
         """One method's outputs for each prompt, and the seconds that they took.
 
         A prompt is given once for each sample, so that the samples are independent under any
         method. num_return_sequences would give beam search's runners-up.
         """
-        repeated = [prompt for prompt in self.prompts for _ in range(self.samples)]
+        repeated = [prompt for prompt in prompts for _ in range(self.samples)]
         start = time.perf_counter()
-        run = model.start(repeated, step=step, **self.methods[name])
+        run = model.start(repeated, step=step, **settings)
         with progress_bar(run, printable(name)):
             outputs = run.by_prompt()
         seconds = time.perf_counter() - start
         firsts = range(0, len(outputs), self.samples)
         return [list(chain(*outputs[first : first + self.samples])) for first in firsts], seconds
+
+
+def _with_reply_length(model: Model, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The settings, with the same default length as in `Model.chat`."""
+    return {**settings, "max_new_tokens": settings["max_new_tokens"] or model.codec.reply_length}
 
 
 def _checked_references(references: Sequence[Any], prompts: list[Prompt]) -> References:

@@ -1,16 +1,20 @@
 import csv
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
 import pytest
 from click.testing import CliRunner
 
+import minidecode
 from minidecode.cli.compare import read_prompts
 from minidecode.cli.main import main
 from minidecode.cli.methods import read_methods
 from minidecode.comparing import compare
+from minidecode.comparing.results import is_taken
+from minidecode.model import CHAT_MODEL, DEFAULT_MODEL
 
 OWN = """
 import numpy as np
@@ -24,6 +28,12 @@ def adjust(scores, prompt, output):
 def decoder(step, prompt, stopping, adjust):
     from minidecode.decoders.greedy import greedy
     return greedy(step, prompt, stopping, adjust=lambda scores, hypotheses: only_id_5(scores))
+
+def accuracy(prompt, output, references):
+    return output.text in references
+
+def length(prompt, output, references):
+    return len(output.text)
 
 def broken(logits):
     return 1 / 0
@@ -100,15 +110,36 @@ def test_ones_own_methods_take_part(run, tiny):
     assert {row["output"] for row in rows} == {tiny.decode([5] * 6)}
 
 
-def saved_methods():
+def saved(column):
     with open("o.csv", encoding="utf-8-sig", newline="") as file:
-        return [row["method"] for row in csv.DictReader(file)]
+        return [row[column] for row in csv.DictReader(file)]
+
+
+def test_a_prefix_goes_before_each_prompt(run, tiny_t5):
+    options = [f"--model={tiny_t5.name}", "--method=greedy", "--csv=o.csv"]
+    assert run("--prompts=prompts.txt", "--prefix=task: ", *options).exit_code == 0
+    assert saved("prompt") == ["task: ab", "task: cd", "task: ef"]
+    expected = [output.logprob for output in tiny_t5.generate(saved("prompt"), 6)]
+    assert list(map(float, saved("logprob"))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"), [([], CHAT_MODEL), (["--model", DEFAULT_MODEL], DEFAULT_MODEL)]
+)
+def test_chat_sends_messages_to_the_chat_model_by_default(run, folder, monkeypatch, options, name):
+    (folder / "chat_template.jinja").write_text("Q: {{ messages[0].content }} A:")
+    model = minidecode.load(folder)
+    monkeypatch.setattr("minidecode.cli.compare.load", lambda given, *_: {name: model}[given])
+    arguments = ["compare", "Why?", "--chat", "--method=max_new_tokens=3", "--csv=o.csv", *options]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    assert saved("prompt") == ["Why?"]
+    assert float(*saved("logprob")) == pytest.approx(model.generate("Q: Why? A:", 3)[0].logprob)
 
 
 def test_a_method_that_fails_loses_none_of_the_earlier_results(run):
     result = run("a", "--json", "--csv=o.csv", "--method=greedy", "--method=filter=mine.py:broken")
     assert result.exit_code == 1
-    assert [line["method"] for line in objects(result)] == saved_methods() == ["greedy"]
+    assert [line["method"] for line in objects(result)] == saved("method") == ["greedy"]
 
 
 def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
@@ -117,7 +148,7 @@ def test_a_closed_pipe_loses_no_finished_result(run, monkeypatch):
 
     monkeypatch.setattr("builtins.print", closed)
     assert run("a", "b", "--csv=o.csv", "--method=greedy").exit_code == 1
-    assert saved_methods() == ["greedy"] * 2
+    assert saved("method") == ["greedy"] * 2
 
 
 def test_references_add_bleu_and_chrf(run):
@@ -126,6 +157,22 @@ def test_references_add_bleu_and_chrf(run):
     method = "--method=choices=a b c d,max_new_tokens=9"
     [line] = objects(run("--prompts=prompts.txt", "--references=good.txt", method, "--json"))
     assert (line["bleu"], line["chrf"]) == pytest.approx((100, 100))
+
+
+def test_a_measure_of_ones_own_is_in_the_table_the_json_and_the_csv(run):
+    Path("good.txt").write_text("yes\nno\nyes", "utf-8")
+    own = ["--measure=mine.py:accuracy", "--method=choices=yes"]
+    files = ["--prompts=prompts.txt", "--references=good.txt"]
+    [line] = objects(run(*own, *files, "--json", "--csv=o.csv"))
+    assert (line["accuracy"], line["margins"]["accuracy"]) == pytest.approx((2 / 3, 1.434), 1e-3)
+    assert ("bleu" in line) == bool(find_spec("sacrebleu"))
+    assert saved("accuracy") == ["1.0", "0.0", "1.0"]
+    assert "0.667 ±1.434" in run(*own, *files).stdout
+    assert "accuracy" in run("a", own[0]).stdout
+
+    with open("o.csv", encoding="utf-8-sig") as file:
+        fields = {*line, *next(csv.reader(file))}
+    assert [field for field in fields if not is_taken(field)] == ["accuracy"]
 
 
 def test_several_files_and_empty_references_give_sacrebleus_scores(run):
@@ -214,6 +261,11 @@ def test_an_accent_is_read_the_same_however_it_was_stored(tmp_path):
         (["a", "--method=top_k=1,top_k=2"], "top_k is given twice"),
         (["a", "--method=greedy", "--method=greedy"], "given twice"),
         (["a", "--method=filter=mine.py:absent"], "no function named absent"),
+        (["a", "--measure=accuracy"], "FILE.py:NAME"),
+        (["a", "--measure=mine.py:broken"], "function of (prompt, output, references)"),
+        (["a", "--measure=mine.py:length"], "already reports 'length'"),
+        (["a", "--measure=mine.py:accuracy", "--measure=./mine.py:accuracy"], "two measures"),
+        (["a", "--measure=mine.py:accuracy", "--csv=mine.py"], "is also an input"),
         (["--prompts=prompts.txt", "--references=mine.txt"], "[bleu]"),
     ],
 )
