@@ -11,6 +11,7 @@ from minidecode.cli.generate import print_stream, report
 from minidecode.cli.options import model_options, setting_options
 from minidecode.escaping import printable
 from minidecode.generation.chat import without_oldest_turns
+from minidecode.generation.grammar import require_matches
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.settings import parse
 from minidecode.loading.template import Messages, Variables
@@ -75,7 +76,7 @@ def chat(
         report(run)
         messages = [*kept, {"role": "assistant", "content": run.completions()[0].text}]
         try:
-            run.require_matches()
+            require_matches(run.settings, run.completions())
         except ValueError as error:  # the chat goes on
             click.echo(f"Error: {error}", err=True)
             all_match = False

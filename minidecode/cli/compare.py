@@ -6,6 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from minidecode.comparing.measures import BLEU_TOKENIZER, References
 from minidecode.comparing.own import OwnMeasures
 from minidecode.comparing.results import Comparison, Result, heading, row
 from minidecode.escaping import printable
+from minidecode.generation.grammar import require_matches
+from minidecode.generation.settings import parse
 from minidecode.loading.codec import Prompt
 from minidecode.model import CHAT_MODEL, DEFAULT_MODEL, load
 from minidecode.reading import read_text
@@ -140,6 +143,8 @@ def compare(
         saving.write_figure(plot, figures.likelihood_and_diversity(comparison))
     if not only_texts and not as_json:
         print_under_table(comparison)
+    for method, result in comparison.results.items():
+        require_matches(parse(experiment.methods[method]), list(chain(*result.outputs)))
 
 
 def text_row(result: Result) -> str:

@@ -12,6 +12,7 @@ import click
 from minidecode.cli.files import check_outputs, file_option
 from minidecode.cli.options import given_texts, model_options, setting_options
 from minidecode.escaping import printable
+from minidecode.generation.grammar import require_matches
 from minidecode.generation.progress import progress_bar
 from minidecode.generation.run import Run
 from minidecode.generation.settings import parse
@@ -94,7 +95,7 @@ def generate(
             replay.save_html(html)
         if svg:
             replay.save_svg(svg)
-    run.require_matches()
+    require_matches(run.settings, run.completions())
 
 
 def print_stream(run: Run) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from minidecode.decoders.hypothesis import Hypothesis
+from minidecode.decoders.hypothesis import Completion, Hypothesis
 from minidecode.generation.healing import Start
 from minidecode.generation.settings import Settings
 from minidecode.loading.codec import Codec
@@ -86,6 +86,17 @@ def grammars_for(settings: Settings, codec: Codec, starts: Sequence[Start]) -> l
 
     word = codec.encode_word(" a")
     return [after(codec.decode_after(s.prefix, word) == "a", s.healed) for s in starts]
+
+
+def require_matches(settings: Settings, results: Sequence[Completion]) -> None:
+    """Under a grammar, a result that did not end by itself is only the start of a match."""
+    cut_short = sum(result.finish_reason != "eos" for result in results)
+    if settings.grammar and cut_short:
+        which = f"{cut_short} of {len(results)} outputs" if len(results) > 1 else "the output"
+        raise ValueError(
+            f"{which} reached max_new_tokens or the end of the context before matching the "
+            f"{settings.grammar}"
+        )
 
 
 def _regex_rule(pattern: str, codec: Codec) -> str:

@@ -19,7 +19,7 @@ from minidecode.decoders.sampling import seeded
 from minidecode.fast.batching import Limits, batches, together
 from minidecode.generation import generate
 from minidecode.generation.answers import steer_to_answers
-from minidecode.generation.grammar import grammars_for
+from minidecode.generation.grammar import grammars_for, require_matches
 from minidecode.generation.healing import Start
 from minidecode.generation.jobs import Job, jobs_of
 from minidecode.generation.log import Log
@@ -238,18 +238,7 @@ class Run:
     def checked_stream(self) -> Iterator[str]:
         """`stream`, for a caller who sees no `finish_reason`."""
         yield from self.stream()
-        self.require_matches()
-
-    def require_matches(self) -> None:
-        """Under a grammar, a result that did not end by itself is only the start of a match."""
-        results = self.completions()
-        cut_short = sum(result.finish_reason != "eos" for result in results)
-        if self.settings.grammar and cut_short:
-            which = f"{cut_short} of {len(results)} outputs" if len(results) > 1 else "the output"
-            raise ValueError(
-                f"{which} reached max_new_tokens or the end of the context before matching the "
-                f"{self.settings.grammar}"
-            )
+        require_matches(self.settings, self.completions())
 
     @property
     def max_prefixes(self) -> int:

@@ -304,6 +304,14 @@ def test_a_result_cut_short_of_a_match_is_printed_and_is_a_failure(run, more):
     assert "before matching the regex" in result.stderr
 
 
+def test_compare_says_when_an_output_is_cut_short_of_a_match(run):
+    pytest.importorskip("llguidance")
+    result = run("compare", "a", "--method", "regex= b{1,2}", "--method", "greedy")
+    assert result.exit_code == 0
+    result = run("compare", "a", "b", "--method", "regex=b{9}", "--max-new-tokens", "3")
+    assert result.exit_code == 1 and "2 of 2 outputs reached" in result.stderr
+
+
 def test_a_chat_goes_on_after_a_reply_that_is_cut_short(run):
     pytest.importorskip("llguidance")
     options = "--model", "dialogue", "--regex", "[0-9]{9}", "--max-new-tokens", "2"
