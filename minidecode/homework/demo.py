@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from minidecode.escaping import printable
+from minidecode.filters import top_k
 from minidecode.generation.generate import builtin_filters, penalties
 from minidecode.generation.settings import parse
 from minidecode.homework.assignment import open_work
 from minidecode.homework.exercises import NAMES, built_in
 from minidecode.homework.exercises.greedy import greedy
+from minidecode.homework.exercises.particle_weights import masked_sample
 from minidecode.homework.inputs import Function
 from minidecode.homework.observe import format_error
 from minidecode.homework.program import Program
@@ -27,12 +30,16 @@ from minidecode.model import Model
 from minidecode.models.layers import rope_frequencies
 from minidecode.models.rnn import classroom
 from minidecode.models.rnn.common import BOM, EOM
-from minidecode.step import Array, Step, Tokens
+from minidecode.models.t5 import T5, PositionBias
+from minidecode.step import Array, Step, Tokens, softmax
 
 Functions = Mapping[str, Function]
 # For each way of generating: the exercises that it uses, and a function that returns its tokens.
 Ways = dict[str, tuple[list[str], Callable[[], Any]]]
 NEED_HISTORY = "repetition_penalty", "no_repeat_ngram"
+PARTICLES = 4
+# The exercise's search has no budget, and would never end on a real vocabulary.
+SEARCH_WIDTH, SEARCH_DEPTH = 3, 4
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -112,6 +119,14 @@ def generate_each_way(
             ["length_penalty"],
             lambda: use["length_penalty"](step, *task, width, settings["length_penalty"])[0][0],
         ),
+        f"best-first search, {SEARCH_WIDTH} tokens wide and {SEARCH_DEPTH} deep": (
+            ["best_first_search"],
+            lambda: _best_first(use["best_first_search"], step, *task),
+        ),
+        f"one of {PARTICLES} particles without the letter e, picked by weight": (
+            ["particle_weights"],
+            lambda: _without_e(use["particle_weights"], model, rng, step, *task),
+        ),
     }
     for way, (names, decode) in ways.items():
         if yours := [name for name in names if name in own]:
@@ -124,6 +139,26 @@ def generate_each_way(
             except Exception as error:
                 result = printable(format_error(error))
             yield way, yours, result
+
+
+def _best_first(search: Function, step: Step, prefix: Tokens, length: int, eos: int) -> Tokens:
+    def narrowed(prefixes: Sequence[Tokens]) -> Array:
+        return top_k(step(prefixes), SEARCH_WIDTH)
+
+    return search(narrowed, prefix, min(length, SEARCH_DEPTH), eos, None)[0]
+
+
+def _without_e(
+    weigh: Function, model: Model, rng: Generator, step: Step, prefix: Tokens, length: int, eos: int
+) -> Tokens:
+    """Draw some particles under a mask, and then one of them by the weights from `weigh`."""
+    ids = [
+        t for t in range(model.vocab_size) if t in model.eos or "e" not in model.piece(t).lower()
+    ]
+    task = step, prefix, length, eos, lambda output: list(ids)
+    outputs = [masked_sample(*task, rng) for _ in range(PARTICLES)]
+    log_weights, _ = weigh(*task, outputs)
+    return outputs[rng.choice(PARTICLES, p=softmax(np.array(log_weights, float)))]
 
 
 def _filters(settings: Mapping[str, Any], vocab_size: int) -> dict[str, Any]:
@@ -177,13 +212,42 @@ def _network_ways(network: Any, use: Functions, prefix: Tokens, length: int, eos
         forward = partial(use["transformer"], _llama_weights(network), _llama_config(network))
         return greedy(lambda prefixes: np.asarray(forward(prefixes[0]))[-1:], prefix, length, eos)
 
+    def t5_attention() -> Tokens:
+        source, _ = network.split(prefix)
+        return greedy(_t5_step(network, use["t5_attention"], source), prefix, length, eos)
+
     if hasattr(network, "gru_step"):
         ways["greedy, cell by cell"] = ["gru_step"], with_cell
     if getattr(network, "architecture", None) is classroom:
         ways["greedy, from the weights alone"] = ["encoder_decoder"], encoder_decoder
     if hasattr(network, "frequencies") and _is_plain_llama(network):
         ways["greedy, from the weights alone"] = ["transformer"], transformer
+    if isinstance(network, T5):
+        ways["greedy, head by head"] = ["t5_attention"], t5_attention
     return ways
+
+
+def _t5_step(network: T5, attention: Function, source: Tokens) -> Step:
+    """T5 on one source, with no cache, and with `attention` for each of its heads."""
+    encoder, decoder = network.encoder, network.decoder
+
+    def attend(kind: str, bias: PositionBias, q: Array, k: Array, v: Array) -> Array:
+        q = q / q.shape[-1] ** 0.5  # undoes `unscaled`
+        heads = zip(q, k, v, bias.table.T)
+        return np.array([attention(kind, *head, bias.max_distance) for head in heads], q.dtype)
+
+    encoded = encoder.forward(np.array(source), partial(attend, "encoder", encoder.position_bias))
+    memory, bias = decoder.memory_of(encoded), decoder.position_bias
+
+    def step(prefixes: Sequence[Tokens]) -> Array:
+        x = decoder.decode(
+            np.array(prefixes[0][len(source) :]),
+            lambda layer, q, k, v: attend("decoder", bias, q, k, v),
+            lambda layer, q: attend("cross", bias, q, *memory[layer]),
+        )
+        return decoder.lm_head(x[-1:])
+
+    return step
 
 
 def _is_plain_llama(network: Any) -> bool:

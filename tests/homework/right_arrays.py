@@ -1,5 +1,7 @@
 """Right solutions that are vectorised, in float32, and return log-probabilities or shift logits."""
 
+import heapq
+
 import numpy as np
 
 
@@ -219,3 +221,42 @@ def transformer(weights, config, tokens):
         h = rms_norm(x, w["post_attention_layernorm"], epsilon)
         x = x + feed_forward(h, w["gate_proj"], w["up_proj"], w["down_proj"])
     return rms_norm(x, weights["model.norm.weight"], epsilon) @ table.T
+
+
+def t5_attention(kind, queries, keys, values, table, max_distance):
+    scores = np.float32(queries) @ np.float32(keys).T
+    if kind != "cross":
+        ahead = np.arange(len(keys)) - np.arange(len(keys))[-len(queries) :, None]
+        n = len(table) // (2 if kind == "encoder" else 1)
+        # The smallest distance in each bucket, which needs no logarithm of a distance.
+        starts = np.r_[: n // 2, np.geomspace(n // 2, max_distance, n // 2 + 1)[:-1] - 1e-6]
+        buckets = np.searchsorted(starts, abs(ahead), "right") - 1
+        later = table[n + buckets] if kind == "encoder" else -np.inf
+        scores += np.where(ahead > 0, later, table[buckets])
+    return softmax(scores) @ values
+
+
+def particle_weights(step, prompt, limit, eos, allowed, outputs):
+    weights = np.full(len(outputs), -np.inf, np.float32)
+    for n, output in enumerate(outputs):
+        if len(output) == limit or eos in output:
+            before = [output[:i] for i in range(len(output))]
+            rows = logs(step([prompt + each for each in before]))
+            weights[n] = sum(np.logaddexp.reduce(r[allowed(b)]) for r, b in zip(rows, before))
+    return weights, np.logaddexp.reduce(weights) - np.log(len(weights))
+
+
+def best_first_search(step, prompt, limit, eos, heuristic):
+    """Finished outputs stay out of the heap, as in the library, and win ties."""
+    heap, best = [(0, (), np.float32(0))], (None, -np.inf)
+    while heap and -heap[0][0] > best[1]:
+        _, output, total = heapq.heappop(heap)
+        totals = total + logs(step([prompt + output]))[0]
+        for token in np.flatnonzero(totals > best[1]):
+            child = (*output, token)
+            if token != eos and len(child) < limit:
+                estimate = 0 if heuristic is None else heuristic(prompt, child)
+                heapq.heappush(heap, (-totals[token] - estimate, child, totals[token]))
+            elif totals[token] > best[1]:
+                best = np.array(child), totals[token]
+    return best

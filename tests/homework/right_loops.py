@@ -275,3 +275,57 @@ def transformer(weights, config, tokens):
         h = rms_norm(x, w[at + "post_attention_layernorm"], epsilon)
         x = plus(x, feed_forward(h, *(w[f"{at}mlp.{c}_proj"] for c in ("gate", "up", "down"))))
     return times(rms_norm(x, w["norm"], epsilon), w["embed_tokens"])
+
+
+def t5_attention(kind, queries, keys, values, table, max_distance):
+    def bucket(distance, n):
+        half = n // 2
+        if distance < half:
+            return distance
+        along = math.log(distance / half) / math.log(max_distance / half)
+        return min(half + math.floor(along * half), n - 1)
+
+    def bias(i, j):
+        if kind == "cross":
+            return 0
+        if kind == "decoder":
+            return NO if j > i else table[bucket(i - j, len(table))]
+        return table[(j > i) * len(table) // 2 + bucket(abs(i - j), len(table) // 2)]
+
+    result = []
+    for i, query in enumerate(queries, len(keys) - len(queries)):
+        weights = softmax([float(dot(query, key)) + bias(i, j) for j, key in enumerate(keys)])
+        result.append([dot(weights, column) for column in zip(*values)])
+    return result
+
+
+def particle_weights(step, prompt, limit, eos, allowed, outputs):
+    """It finds a dead end by trying to take one more step."""
+    weights = []
+    for output in outputs:
+        weights.append(0)
+        for i in range(limit):
+            if eos in output[:i] or i > len(output):
+                break
+            probs = softmax(step([[*prompt, *output[:i]]])[0])
+            left = sum(probs[token] for token in allowed(output[:i]))
+            weights[-1] += math.log(left) if left else -math.inf
+    top = max(weights)
+    if top == -math.inf:
+        return weights, top
+    return weights, top + math.log(sum(math.exp(w - top) for w in weights) / len(weights))
+
+
+def best_first_search(step, prompt, limit, eos, heuristic):
+    """A sorted list for a heap. Ties go to what is unfinished, which is the most work."""
+    waiting = [(0, True, [], 0)]
+    while True:
+        _, going, output, total = waiting.pop()
+        if not going:
+            return [output, total]
+        for token, logprob in enumerate(logs(step([[*prompt, *output]])[0])):
+            if logprob > -math.inf:
+                child, new = [*output, token], total + logprob
+                priority = new + heuristic(prompt, child) if heuristic else new
+                waiting.append((priority, token != eos and len(child) < limit, child, new))
+        waiting.sort()

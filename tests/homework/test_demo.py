@@ -5,11 +5,12 @@ from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
-from homework import right_arrays
+from homework import right_arrays, right_loops
 from homework.helpers import RIGHT, TOP_K, WRONG, homework, write
 
 import minidecode
 from minidecode.cli.homework import RUN_SETTINGS
+from minidecode.filters import top_k
 from minidecode.homework.demo import generate_each_way
 from minidecode.homework.exercises import NAMES
 from minidecode.step import softmax
@@ -18,19 +19,42 @@ from minidecode.testing import tiny_model
 NO_CHANCE = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "top_k": 1, "max_new_tokens": 6}
 
 
-@pytest.mark.parametrize("kind", ["transformer", "shakespeare", "dialogue"])
-def test_a_students_functions_generate_what_the_library_does(kind):
-    model = tiny_model(30, depth=2) if kind == "transformer" else minidecode.load(kind)
+@pytest.mark.parametrize("kind", ["transformer", "t5", "shakespeare", "dialogue"])
+def test_a_students_functions_generate_what_the_library_does(kind, tiny_t5):
+    tiny = {"transformer": tiny_model(30, depth=2), "t5": tiny_t5}
+    model = tiny.get(kind) or minidecode.load(kind)
     prompt = "w3 w1 w4" if kind == "transformer" else "Where is the king?"
     own = {name: Mock(wraps=getattr(right_arrays, name)) for name in NAMES}
     results = list(generate_each_way(model, prompt, own, RUN_SETTINGS | NO_CHANCE))
-    for way, _, text in results:
+    for way, _, text in results[:-2]:  # the last two have tests of their own
         settings = {"num_beams": 3, "length_penalty": int("fair" in way)} if "beam" in way else {}
         [expected] = model.generate(prompt, 6, **settings)
         assert text == f"{expected.text!r} (logprob {expected.logprob:.1f})", way
     credited = {name for _, names, _ in results for name in names}
     assert credited == {name for name, function in own.items() if function.called}
     assert ("encoder_decoder" in credited) == (kind == "dialogue")
+    assert ("t5_attention" in credited) == (kind == "t5")
+    assert all("(logprob -" in text for _, _, text in results[-2:])
+
+
+def test_a_students_best_first_search_finds_the_best_of_a_narrowed_model():
+    model, own = tiny_model(30), {"best_first_search": right_arrays.best_first_search}
+    [(_, _, text)] = generate_each_way(model, "w3 w1 w4", own, RUN_SETTINGS | {"seed": 0})
+    step, prompt, eos = model.step(), model.encode("w3 w1 w4"), next(iter(model.eos), -1)
+    # A beam as wide as the whole tree is an exact search.
+    [(best, _), *_] = right_loops.beam_search(lambda p: top_k(step(p), 3), prompt, 4, eos, 3**4)
+    assert text.endswith(f"(logprob {right_loops.score(step, prompt, best):.1f})")
+
+
+@pytest.mark.parametrize("heavy", range(4))
+def test_the_particle_is_picked_by_the_students_weights_and_obeys_the_mask(heavy):
+    model = minidecode.load("shakespeare")
+    weigh = Mock(return_value=(np.where(np.arange(4) == heavy, -5, -np.inf), -6))
+    settings = RUN_SETTINGS | {"seed": 0, "max_new_tokens": 6}
+    [(_, _, text)] = generate_each_way(model, "Where is he?", {"particle_weights": weigh}, settings)
+    step, prefix, *_, outputs = weigh.call_args.args
+    assert len(set(outputs)) == 4 and "e" not in text
+    assert text.endswith(f"(logprob {right_loops.score(step, prefix, outputs[heavy]):.1f})")
 
 
 @pytest.mark.slow

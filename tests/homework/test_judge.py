@@ -14,6 +14,7 @@ from homework.wrong import DESCRIBED, WRONG
 import minidecode
 from minidecode.homework import Draws, Mistake, check
 from minidecode.homework.exercises import NAMES, built_in
+from minidecode.homework.exercises.t5_attention import BUCKETS
 from minidecode.homework.judge import is_right, judge
 from minidecode.homework.observe import Trial, observe
 
@@ -315,6 +316,30 @@ def test_a_stub_earns_nothing_and_its_example_is_right(name):
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize(("count", "max_distance"), BUCKETS)
+def test_rounding_cannot_move_a_distance_to_another_of_t5s_buckets(count, max_distance):
+    for half in count // 2, count // 4:
+        along = np.log(np.arange(half + 1, max_distance) / half) / np.log(max_distance / half)
+        assert abs(along * half - np.round(along * half)).min() > 1e-3
+
+
+def test_best_first_search_has_inputs_on_which_right_solutions_return_different_outputs():
+    [_, edge_cases, _] = built_in("best_first_search").graded_on(0)
+    assert any(
+        list(right_loops.best_first_search(*case.inputs)[0])
+        != list(right_arrays.best_first_search(*case.inputs)[0])
+        for case in edge_cases.cases
+    )
+
+
+def test_the_best_total_with_other_tokens_fails():
+    def best_first_search(*given):
+        tokens, total = right_loops.best_first_search(*given)
+        return tokens[::-1], total
+
+    assert check(best_first_search).credit == 0
 
 
 def test_one_uniform_number_for_all_guesses_fails_on_a_public_input():

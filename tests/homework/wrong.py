@@ -3,6 +3,9 @@
 Each of WRONG is (the exercise, the names that the grader must give, the solution).
 """
 
+import heapq
+import math
+
 import numpy as np
 from homework import right_arrays as right
 from homework.right_arrays import logs, softmax
@@ -160,6 +163,75 @@ def rope_in_a_view(x, positions, frequencies):
     return x
 
 
+def t5(slip):
+    def bucket(distance, n, most):
+        if distance < n // 2:
+            return distance
+        far = math.log(2 * distance / n, 2 * most / n) * n / 2
+        return min(n // 2 + (round(far) if slip == "rounds" else int(far)), n - 1)
+
+    def t5_attention(kind, q, k, v, table, most):
+        scores, half = q @ k.T / (q.shape[1] ** 0.5 if slip == "scales" else 1), len(table) // 2
+        for i, j in np.ndindex(scores.shape):
+            ahead = j - i - (0 if slip == "from 0" else len(k) - len(q))
+            if ahead > 0 and (kind == "decoder" or slip == "always causal"):
+                scores[i, j] = -1e9
+            elif kind == "decoder":
+                scores[i, j] += table[bucket(-ahead, 2 * half, most)]
+            elif kind == "encoder" or slip == "always biased":
+                second = ahead < 0 if slip == "backwards" else ahead > 0
+                scores[i, j] += table[half * second + bucket(abs(ahead), half, most)]
+        return softmax(scores) @ v
+
+    return t5_attention
+
+
+def weigher(slip):
+    def particle_weights(step, prompt, limit, eos, allowed, outputs):
+        weights = []
+        for output in outputs:
+            weight = 1.0
+            for i, token in enumerate(output):
+                probs = softmax(step([prompt + output[:i]])[0]).astype(float)
+                kept = probs[allowed(output[:i])]
+                kept = kept / kept.sum() if slip == "renormalises" else kept
+                factor = probs[token] if slip == "token" else kept.sum()
+                weight = factor if slip == "assigns" else weight * factor
+            if eos in output or len(output) == limit or slip == "no dead ends":
+                weights.append(weight)
+            else:
+                weights.append(0.0)
+        counted = [w for w in weights if w or slip != "survivors"] or [0.0]
+        mean = np.mean(np.log(counted)) if slip == "logs" else np.log(np.mean(counted))
+        return np.log(weights), mean
+
+    return particle_weights
+
+
+def a_star(slip):
+    def best_first_search(step, prompt, limit, eos, heuristic):
+        heap, done = [(0, 0, ())], []
+        while heap:
+            cost, total, output = heapq.heappop(heap)
+            if slip == "asks first":
+                step([prompt + output])
+            if eos in output or len(output) == limit:
+                done.append((output, total))
+                if slip == "exhaustive":
+                    continue
+                break
+            row = logs(step([prompt + output])[0])
+            for token, new in enumerate((-cost if slip == "keeps" else total) + row):
+                if token == eos and slip == "on sight":
+                    return (*output, token), new
+                rest = heuristic(prompt, (*output, token)) if heuristic and slip != "blind" else 0
+                cost = -new + rest if slip == "sign" else -new - rest
+                heapq.heappush(heap, (cost, new, (*output, token)))
+        return done[0]
+
+    return best_first_search
+
+
 OFF_BY_ONE = "has a length that is off by one"
 UNSORTED = "does not map sorted positions back to token ids"
 CROSSING = "drops the token that crosses p"
@@ -231,6 +303,23 @@ WRONG = [
      lambda x, w, e: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + e) * w),
     ("feed_forward", ["uses another activation"],
      lambda x, gate, up, down: (x @ up.T / (1 + np.exp(-x @ gate.T))) @ down.T),
+    ("t5_attention", ["divides the scores by sqrt(d)"], t5("scales")),
+    ("t5_attention", ["masks the source"], t5("always causal")),
+    ("t5_attention", ["adds a position bias in cross-attention"], t5("always biased")),
+    ("t5_attention", ["gets the direction from a query to a key wrong"], t5("backwards")),
+    ("t5_attention", ["puts the first query at position 0"], t5("from 0")),
+    ("particle_weights", ["weighs by the probability of the token that was drawn"],
+     weigher("token")),
+    ("particle_weights", ["gives every finished particle a weight of 1"], weigher("renormalises")),
+    ("particle_weights", ["leaves factors out of a weight"], weigher("assigns")),
+    ("particle_weights", ["lets a particle at a dead end keep its weight"],
+     weigher("no dead ends")),
+    ("particle_weights", ["leaves the dead ends out of the mean"], weigher("survivors")),
+    ("particle_weights", ["takes the mean of the logs"], weigher("logs")),
+    ("best_first_search", ["stops at the first finished output that it sees"], a_star("on sight")),
+    ("best_first_search", ["ignores the heuristic"], a_star("blind")),
+    ("best_first_search", ["gives the heuristic the wrong sign"], a_star("sign")),
+    ("best_first_search", ["keeps the estimates in the total"], a_star("keeps")),
 ]
 # For these, the feedback describes the failure itself: (the exercise, its words, the solution).
 DESCRIBED = [
@@ -248,5 +337,9 @@ DESCRIBED = [
     ("kv_cache", "for (7, 8), the logits came from the tokens (7, 8, 8)", only_appending),
     ("kv_cache", "3 tokens were run, where 1 would do",
      lambda forward, prefix, _: right.kv_cache(forward, prefix, None)),
+    ("t5_attention", "kind = ", t5("rounds")),
+    ("particle_weights", "Weights so small that they round to 0", weigher("no logs")),
+    ("best_first_search", "whose output is finished", a_star("asks first")),
+    ("best_first_search", "whose priority, -", a_star("exhaustive")),
 ]
 # fmt: on
