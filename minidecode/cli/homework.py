@@ -179,8 +179,10 @@ def build(
         print(f"Each exercise gets {assignment.time_limit:g} s, to fit Gradescope's 10 minutes.")
     print(f"Give the students {folder / 'handout.zip'} or {folder / 'handout.ipynb'}.")
     print(f"Upload {folder / 'autograder.zip'} to Gradescope, or grade an export yourself with")
+    # Always with names, so that the command grades the same once a later version has more.
+    names = choices or [exercise.name for exercise in assignment.points]
     options = ["--seed", str(assignment.seed), "--time-limit", f"{assignment.time_limit:g}"]
-    print(f"    minidecode homework grade EXPORT {' '.join(map(_quoted, [*choices, *options]))}")
+    print(f"    minidecode homework grade EXPORT {' '.join(map(_quoted, [*names, *options]))}")
     print("Keep the autograder and the seed private.")
 
 

@@ -100,6 +100,21 @@ def test_a_handout_built_by_version_0_2_still_grades(tmp_path):
     assert "mistake: it takes the best" in printed and "2 of 3 passed: 3 of 7 points" in printed
 
 
+def test_an_instructors_exercise_keeps_a_name_that_a_later_version_builds_in(tmp_path):
+    saved = (Path(__file__).parent / "assignment_0_2.json").read_text()
+    files = {"assignment.json": saved, "coin.py": SUBMISSION["coin.py"]}
+    name = "particle_weights"
+    write(tmp_path, {k.replace("coin", name): v.replace("coin", name) for k, v in files.items()})
+    assert f"pass  {name}" in homework("check", tmp_path).stdout
+    assert f"pass  {name}" in homework("check", tmp_path, name).stdout
+    homework("start", tmp_path)
+    assert {file.stem for file in tmp_path.glob("*.py")} == {"top_k", "second_best", name}
+
+
+def test_the_printed_command_names_its_exercises_as_a_later_version_may_have_more(tmp_path):
+    assert f"grade EXPORT {' '.join(NAMES)} --seed" in homework("build", tmp_path).stdout
+
+
 def run_autograder(source):
     if os.name == "nt":  # which has no bash, so run the script's last line
         last_line = (source / "run_autograder").read_text().splitlines()[-1]
