@@ -133,7 +133,9 @@ def needless(
             estimate = heuristic(prompt, output) if heuristic else 0.0
             if total + estimate < best - ROUNDING:
                 priority = f"{total:.3f} + {estimate:.3f}" if heuristic else f"{total:.3f}"
-                reasons.append(f"{prefix}, whose priority, {priority}, is below {best:.3f}")
+                reasons.append(
+                    f"{prefix}, whose priority, {priority}, is below the best, {best:.3f}"
+                )
     return reasons
 
 
