@@ -15,6 +15,7 @@ adjustment can stand in for the mask: the target is then the product of the adju
 
 Work on a particle of tiny weight is wasted. So when the weights grow uneven, resample: draw a new
 set by weight, which copies the heavy particles and drops the light, and give each the mean weight.
+Finished particles take part too. On average, every output keeps the weight that it had.
 """
 
 import math
@@ -44,21 +45,21 @@ def sequential_monte_carlo(
     adjust: Adjust = unchanged,
     count: int = 1,
 ) -> Iterator[Record]:
-    """`count` draws from `size` particles. A particle's `score` is the log of its weight."""
+    """`count` draws, all from one set of `size` particles. A `score` is the log of a weight."""
     require_positive(size=size, count=count)
     particles = [Hypothesis(prompt, sequence=number) for number in range(size)]
     live, resamplings = particles, 0
     while live:
         # Extend each particle that is still going, and weigh it.
         parents = live
-        logits = checked(step([parent.prefix for parent in parents]))
+        logits = step([parent.prefix for parent in parents])
         children = []
         for parent, row, masked in zip(parents, logits, adjust(logits, parents)):
             if masked.max() == -np.inf:  # a dead end: its weight is 0, and it is gone
                 continue
             q = softmax(checked(masked))
             [token] = choose(q[None], [parent.sequence])
-            normaliser = logsumexp(row)[0]
+            normaliser = logsumexp(checked(row))[0]
             log_p = float(masked[token] - normaliser)  # the model's own, unless `adjust` moved it
             log_weight = parent.score + log_p - math.log(q[token])
             children.append(parent.extend(token, row[token] - normaliser, stopping, log_weight))
@@ -67,6 +68,7 @@ def sequential_monte_carlo(
             raise DeadEnd("every particle reached a dead end")
 
         log_weights = np.array([particle.score for particle in particles])
+        # The mean is over `size`, because a particle that is gone counts as a weight of 0.
         log_mean_weight = float(logsumexp(log_weights)[0]) - math.log(size)
         shares = softmax(log_weights)
         effective_size = effective_sample_size(shares)

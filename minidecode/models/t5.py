@@ -10,8 +10,10 @@ The decoder writes the output, and each of its tokens sees the output so far, an
 
 Cross-attention is the same formula as self-attention. Only its inputs differ: the queries come from
 the output, and the keys and values from the source. Those never change, so they are computed once.
+It has no position bias, because a word need not keep its place when it is translated.
 
 A prefix is the source, a start token, and then the output so far. So T5 is a `Step` like any other.
+Read transformer.py first: the decoder inherits `logits_after`, `lm_head` and `array` from it.
 """
 
 import math
@@ -41,8 +43,9 @@ def relative_position_bucket(
 ) -> Array:
     """Sort offsets, each a key's position minus a query's, into a few buckets.
 
-    Half of the buckets hold one small distance each. The rest grow logarithmically, and the last
-    holds everything from `max_distance` on. The encoder has one such set for each direction.
+    Half of the buckets hold one small distance each. The rest grow logarithmically up to
+    `max_distance`, and the last also holds all beyond that. The encoder looks both ways, so it
+    first splits its buckets into one such set for each direction.
 
     >>> relative_position_bucket(np.array([0, -1, -15, -16, -64, -200]), False).tolist()
     [0, 1, 15, 16, 26, 31]
@@ -85,7 +88,7 @@ class Norm:
 
 
 def unscaled(q: Array) -> Array:
-    """T5 does not divide its scores by sqrt(d). `attention` does, so multiply by that first."""
+    """Cancel the division by sqrt(d) in `attention`. T5 just starts with smaller weights."""
     return q * math.sqrt(q.shape[-1])
 
 
@@ -128,7 +131,7 @@ class FeedForward:
     norm: Norm
     wi: Linears
     wo: Linear
-    gated: bool  # as in Llama. T5 1.1 and Flan-T5 are
+    gated: bool  # whether it has a gate like Llama's, as T5 1.1 and Flan-T5 do
 
     def __call__(self, x: Array) -> Array:
         if self.gated:
@@ -185,7 +188,10 @@ class Decoder(Transformer):
         return self.norm(x) * self.output_scale
 
     def mask(self, positions: Array, length: int) -> Array:
-        """A mask is added to the scores, so it can carry the bias too: (H, 1, N, length)."""
+        """A mask is added to the scores, so it can carry the bias too.
+
+        The result is (H, 1, N, length), since grouped-query attention has H groups of one head.
+        """
         return super().mask(positions, length) + self.position_bias(positions, length)[:, None]
 
     def memory_of(self, encoded_source: Array) -> Memory:
@@ -227,7 +233,7 @@ class T5:
         return self.decoder.vocab_size
 
     def attention(self, prefix: Tokens) -> Array:
-        """Where each head looked in the source to write each output token: (layers, H, T, S)."""
+        """Where each head looked in the source to write the T output tokens: (layers, H, T, S)."""
         source, output = self.split(prefix)
         decoder, length = self.decoder_for(source), len(output)
         mask = decoder.mask(decoder.array(range(length)), length)[:, 0]
@@ -240,7 +246,7 @@ class T5:
 
         tokens = decoder.array(output)
         decoder.decode(tokens, lambda _, q, k, v: attention(q, k, v, mask), attend_to_source)
-        return np.stack(weights)[:, :, :-1]
+        return np.stack(weights)[:, :, :-1]  # the last row is for a token not yet written
 
 
 class SourceCache:
@@ -248,14 +254,15 @@ class SourceCache:
 
     def __init__(self, network: T5) -> None:
         self.network = network
-        self.caches: dict[Tokens, KVCache] = {}
+        self.source: Tokens = ()
+        self.cache = KVCache(network.decoder)
 
     def __call__(self, prefixes: Sequence[Tokens]) -> Array:
         rows = []
         for source, output in map(self.network.split, prefixes):
-            if source not in self.caches:
-                self.caches = {source: KVCache(self.network.decoder_for(source))}
-            rows.append(self.caches[source].logits_after(output))
+            if source != self.source:
+                self.source, self.cache = source, KVCache(self.network.decoder_for(source))
+            rows.append(self.cache.logits_after(output))
         return np.concatenate(rows)
 
 
@@ -321,9 +328,20 @@ def build(config: Config, weights: Weights) -> T5:
     encoder = Encoder(
         embedding, encoder_blocks, position_bias("encoder"), norm("encoder.final_layer_norm")
     )
-    common = depth, heads, heads, head_dim, CONTEXT, CONTEXT, lm_head
-    ends = position_bias("decoder"), norm("decoder.final_layer_norm"), width**-0.5 if scaled else 1
-    decoder = Decoder(*common, embedding, decoder_blocks, *ends)
+    decoder = Decoder(
+        depth=depth,
+        heads=heads,
+        kv_heads=heads,
+        head_dim=head_dim,
+        context=CONTEXT,
+        window=CONTEXT,
+        lm_head=lm_head,
+        embedding=embedding,
+        blocks=decoder_blocks,
+        position_bias=position_bias("decoder"),
+        norm=norm("decoder.final_layer_norm"),
+        output_scale=width**-0.5 if scaled else 1,
+    )
     # Some files hold a position bias for cross-attention, which T5 never uses.
     weights.refuse_unused(apart_from=(*copies, "EncDecAttention.relative_attention_bias.weight"))
     return T5(encoder, decoder, start)
