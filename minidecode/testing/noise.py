@@ -133,6 +133,8 @@ class Noise:
 
     def _write(self, tensor: Tensor, symbols: list[Any]) -> None:
         storage = tensor.untyped_storage()
+        if not storage.resizable():  # which is how PyTorch marks memory that it has lent
+            raise ValueError("its memory is shared with NumPy, which could read the numbers unseen")
         blank = np.full(storage.nbytes() // tensor.element_size(), None)
         self.symbols.setdefault(storage, blank)[_places(tensor)] = symbols
 

@@ -69,6 +69,8 @@ class Interceptor(TorchFunctionMode):
         self._require_same_state(_RESEEDING)
         if any(isinstance(x, torch.Generator) for x in inputs):
             raise self.refusal(f"`{name}` with `generator=`, whose seed may be shared: pass None")
+        if name in DRAWS and torch._C._are_functorch_transforms_active():
+            raise self.refusal(f"`{name}` under `vmap`, where one call stands for several")
         self.uses_noise = uses_noise = any(x in self.noise for x in inputs)
         # `div_` overwrites the weights, which Noise has yet to read.
         overwrites = uses_noise and name == "div_" and args[0] not in self.noise

@@ -165,6 +165,13 @@ def below_a_millionth(u: torch.Tensor):
 
 
 NUMPY, PYTHON, TORCH = np.random.default_rng(0), random.Random(0), torch.Generator()
+def read_through_numpy():
+    noise = torch.empty(2)
+    alias = noise.numpy()
+    noise.exponential_()
+    return (np.array([0.999, 0.001]) / alias).argmax()
+
+
 REFUSED = [
     ("`randn`", lambda: torch.randn(()) < 0),
     ("`randint`", lambda: torch.randint(2, ())),
@@ -231,6 +238,9 @@ REFUSED = [
     ("`rand`.*16 bits", lambda: torch.rand(1, dtype=torch.bfloat16) < 0.3),
     ("`multinomial`.*16 bits", lambda: p.half().multinomial(1)),
     ("`div_`.*16 bits", lambda: p.bfloat16().div_(exponential()).argmax()),
+    ("under `vmap`", lambda: torch.vmap(lambda _: p.multinomial(1), randomness="different")(p)),
+    ("shared with NumPy", lambda: torch.from_numpy(np.ones(2)).exponential_().shape),
+    ("shared with NumPy", read_through_numpy),
     # What cannot be named still fails to repeat.
     ("somewhere else", partial(next, itertools.count())),
     ("somewhere else", lambda: np.random.default_rng(time.time_ns()).random() < 0.5),
