@@ -49,7 +49,12 @@ def score(
     token_healing: bool | None,
 ) -> list[Score]:
     start = heal(codec, prompt, validated("token_healing", token_healing, FLAG))
-    encoded = [_tokens(codec, text, prompt, start) for text in texts]
+    encoded = []
+    for number, text in enumerate(texts, 1):
+        try:
+            encoded.append(_tokens(codec, text, prompt, start))
+        except ValueError as error:
+            raise ValueError(f"text {number}: {error}" if len(texts) > 1 else error) from None
     longest = max((len(prefix) + len(tokens) - 1 for prefix, tokens in encoded), default=0)
     if not codec.continues_prompt and (window or stride or longest > codec.context):
         raise ValueError(

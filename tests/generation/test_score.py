@@ -78,6 +78,11 @@ def test_a_list_of_texts_reads_the_prompt_once(folder, monkeypatch, fast):
     assert step.computed <= 100 + 3 * 2
 
 
+def test_the_error_names_the_text(tiny):
+    with pytest.raises(ValueError, match="text 2: there is no text"):
+        tiny.score(["a", "", "b"], "x")
+
+
 def test_ids_in_a_list_are_not_taken_for_texts(tiny):
     with pytest.raises(ValueError, match="a string or a tuple of token ids, not int"):
         tiny.score([5, 6, 7])
