@@ -44,8 +44,12 @@ def sequential_monte_carlo(
     size: int,
     adjust: Adjust = unchanged,
     count: int = 1,
+    must_end: bool = False,
 ) -> Iterator[Record]:
-    """`count` draws, all from one set of `size` particles. A `score` is the log of a weight."""
+    """`count` draws, all from one set of `size` particles. A `score` is the log of a weight.
+
+    If the rule is that an output `must_end` by itself, one that is cut short has a weight of 0.
+    """
     require_positive(size=size, count=count)
     particles = [Hypothesis(prompt, sequence=number) for number in range(size)]
     live, resamplings = particles, 0
@@ -62,15 +66,17 @@ def sequential_monte_carlo(
             normaliser = logsumexp(checked(row))[0]
             log_p = float(masked[token] - normaliser)  # the model's own, unless `adjust` moved it
             log_weight = parent.score + log_p - math.log(q[token])
-            children.append(parent.extend(token, row[token] - normaliser, stopping, log_weight))
+            child = parent.extend(token, row[token] - normaliser, stopping, log_weight)
+            is_cut_short = child.finish_reason in ("length", "context")
+            children.append(replace(child, score=-np.inf) if must_end and is_cut_short else child)
         particles = [each for each in particles if each.finish_reason] + children
         if not particles:
             raise DeadEnd("every particle reached a dead end")
 
         log_weights = np.array([particle.score for particle in particles])
         # The mean is over `size`, because a particle that is gone counts as a weight of 0.
-        log_mean_weight = float(logsumexp(log_weights)[0]) - math.log(size)
-        shares = softmax(log_weights)
+        log_mean_weight = float(np.logaddexp.reduce(log_weights)) - math.log(size)
+        shares = softmax(np.nan_to_num(log_weights))  # equal, if all were cut short
         effective_size = effective_sample_size(shares)
 
         # Resample, if the weights are too uneven.

@@ -69,7 +69,8 @@ def decode(
     if budget := settings["best_first"]:
         return a_star(step, prompt, stopping, budget, adjust, count, settings["heuristic"])
     if size := settings["particles"]:
-        return sequential_monte_carlo(step, prompt, stopping, random.choose, size, adjust, count)
+        choose, must_end = random.choose, bool(settings.grammar)
+        return sequential_monte_carlo(step, prompt, stopping, choose, size, adjust, count, must_end)
     if settings["sampler"] == "stochastic-beam":
         rng = np.random.default_rng(job.seed)
         return stochastic_beam_search(step, prompt, stopping, count, rng, adjust)
