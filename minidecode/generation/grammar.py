@@ -17,6 +17,7 @@ import numpy as np
 
 from minidecode.decoders.hypothesis import Completion, Hypothesis
 from minidecode.generation.healing import Start
+from minidecode.generation.patterns import in_rust_dialect
 from minidecode.generation.settings import Settings
 from minidecode.loading.codec import Codec
 from minidecode.models.cache import shared_length
@@ -24,13 +25,6 @@ from minidecode.step import Array, Tokens
 
 # One line, as json.dumps writes it. Given a free choice of whitespace, a model may never stop.
 JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-# llguidance has the regular expressions of Rust, in which these differ a little from Python's.
-PYTHON_CLASSES = {
-    r"\w": r"[\p{L}\p{N}_]",
-    r"\W": r"[^\p{L}\p{N}_]",
-    r"\s": r"[\s\x1c-\x1f]",
-    r"\S": r"[^\s\x1c-\x1f]",
-}
 
 
 class Grammar:
@@ -44,7 +38,7 @@ class Grammar:
             name,
             llguidance.LLMatcher(vocabulary, source, log_level=0, limits=limits),
         )
-        self.matcher = self.at_start.deep_copy()
+        self.matcher, self.vocab_size = self.at_start.deep_copy(), codec.vocab_size
         self.read: Tokens = ()  # the output that the matcher has read
 
     def __call__(self, scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
@@ -57,7 +51,7 @@ class Grammar:
         shared = shared_length(self.read, output)
         self.matcher.rollback(len(self.read) - shared)
         self.read = output[: shared + self.matcher.try_consume_tokens(list(output[shared:]))]
-        allowed = np.frombuffer(self.matcher.compute_logit_bias(), np.uint8) > 0
+        allowed = np.frombuffer(self.matcher.compute_logit_bias(), np.uint8, self.vocab_size) > 0
         if error := self.matcher.get_error():
             self.matcher, self.read = self.at_start.deep_copy(), ()  # an error is for good
             if not error.startswith("NoExtension"):  # which means only that no token fits
@@ -101,18 +95,13 @@ def require_matches(settings: Settings, results: Sequence[Completion]) -> None:
 
 def _regex_rule(pattern: str, codec: Codec) -> str:
     """The texts that match the pattern, and that hold only characters that the model can write."""
-    try:
-        is_verbose = re.compile(pattern).flags & re.VERBOSE
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"regex is not a regular expression: {error}") from None
-    if is_verbose:
-        raise ValueError("regex cannot be enforced: write it without the verbose flag, (?x)")
-    pattern = re.sub(r"\\.", lambda found: PYTHON_CLASSES.get(found[0], found[0]), pattern)
-    return f"text: TEXT\nTEXT: /{_llguidance().regex_to_lark(pattern, '')}/ & /{_alphabet(codec)}*/"
+    pattern = _llguidance().regex_to_lark(in_rust_dialect(pattern), "")
+    return f"text: TEXT\nTEXT: /{pattern}/ & /{_alphabet(codec)}*/"
 
 
 def _schema_rule(schema: dict[str, Any], codec: Codec) -> str:
     text = json.dumps({**schema, "x-guidance": JSON_STYLE})
+    json.loads(text, object_hook=_refuse_unsound)
     if re.search('"type": [^:]*"object"', text) and b"{" not in _spellings(codec):
         raise ValueError(
             f"json_schema: {codec.name} cannot spell an object, since it has no braces"
@@ -120,11 +109,23 @@ def _schema_rule(schema: dict[str, Any], codec: Codec) -> str:
     return f"text: %json {text}"
 
 
+def _refuse_unsound(part: dict[str, Any]) -> dict[str, Any]:
+    """llguidance accepts these, but could then write JSON that does not fit."""
+    for keyword, value in part.items():
+        numbers = [x for x in (value if isinstance(value, list) else [value]) if type(x) is int]
+        if any(abs(number) > 2**53 for number in numbers):
+            raise ValueError(f"json_schema cannot be enforced: {keyword} is rounded above 2**53")
+        if keyword == "minProperties" and max(numbers, default=0) > 1:
+            raise ValueError("json_schema cannot be enforced: minProperties counts a repeated key")
+    return part
+
+
 def _reason(error: str) -> str:
     """llguidance's message, less its quotations from the grammar that we made."""
     lines = [line for line in error.splitlines() if line.startswith("error: ")]
     first = (lines or error.splitlines())[0]
-    return re.sub(r"^error: |^at \d+\(\d+\): ", "", first)[:300]
+    first = re.sub(r"^error: |^at \d+\(\d+\): ", "", first)
+    return re.sub("Enable 'coerce_one_of'.*", "Write anyOf in its place", first)[:300]
 
 
 @lru_cache(maxsize=4)
@@ -148,7 +149,9 @@ class _Speller:
     """A tokenizer, in the form that llguidance takes."""
 
     def __init__(self, codec: Codec) -> None:
-        self.codec, self.tokens = codec, _spellings(codec)
+        # llguidance needs a token for every byte. Those that the model lacks get ids past its own.
+        lacking = {bytes([byte]) for byte in range(256)}.difference(_spellings(codec))
+        self.codec, self.tokens = codec, _spellings(codec) + sorted(lacking)
         self.eos_token_id, self.bos_token_id = codec.eos[0], None
         self.ids = {data: token for token, data in enumerate(self.tokens) if data}
         self.longest = max(map(len, self.tokens))
@@ -172,7 +175,7 @@ class _Speller:
 @lru_cache(maxsize=4)
 def _vocabulary(codec: Codec) -> Any:
     wrapper = _llguidance().TokenizerWrapper(_Speller(codec))
-    return _llguidance().LLTokenizer(wrapper, n_vocab=codec.vocab_size, eos_token=list(codec.eos))
+    return _llguidance().LLTokenizer(wrapper, eos_token=list(codec.eos))
 
 
 def _llguidance() -> Any:

@@ -116,6 +116,8 @@ def test_every_match_is_valid_for_jsonschema(tiny, schema):
         ("ab*", ["a", "ab", "abb"], ["", "b", "aba"]),
         ("[🦀-🦋]+", ["🦉", "🦀🦋"], ["🙂"]),
         (r"\w\S", ["é!", "²a"], ["\u0301a", "a\x1c"]),
+        (r'{"a": x{,2}}\<\Z', ['{"a": }<', '{"a": xx}<'], ['{"a": xxx}<']),
+        ("a{2, 3}[x[^]{}", ["a{2, 3}[{}", "a{2, 3}^{}"], ["aax", "aax{}"]),
         ("a/ | /b", ["a/ ", " /b"], ["a", "b"]),
         ({"type": "integer", "minimum": -3, "maximum": 12}, ["-3", "12"], ["13", "03", "-"]),
         ({"type": "number"}, ["2.5", "-1e3"], ["2.", ".5"]),
@@ -221,6 +223,7 @@ def test_a_result_that_is_cut_short_is_never_a_match(tiny):
         ({"regex": "(?x) a \n b"}, "verbose"),
         ({"regex": r"a[^\s\S]"}, "can spell no text"),
         ({"regex": "((a{99}){99}){99}"}, "regex cannot be enforced"),
+        ({"regex": "[0-9]{1,2}+x"}, "possessive"),
         ({"regex": ""}, "regex must be a string"),
         ({"regex": "a" * 200_000}, "100,000 characters"),
         ({"regex": "a", "stop": "a"}, "together"),
@@ -229,6 +232,9 @@ def test_a_result_that_is_cut_short_is_never_a_match(tiny):
         ({"json_schema": {"maximum": math.inf}}, "must be a dict"),
         ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ({"json_schema": {"type": "string", "format": "colour"}}, "colour"),
+        ({"json_schema": {"enum": [1234567890123456789]}}, "enum is rounded"),
+        ({"json_schema": {"items": {"minProperties": 2}}}, "minProperties"),
+        ({"json_schema": {"oneOf": [{"minimum": 1}, {"maximum": 5}]}}, "Write anyOf"),
         ({"json_schema": {"$ref": "other.json"}}, "other.json"),
     ],
     ids=lambda value: str(value)[:40],
@@ -246,6 +252,26 @@ def test_refused_before_decoding(tiny, rule, message):
 def test_t5_has_no_braces(from_hub, rule):
     with pytest.raises(ValueError, match=r"t5-small can.* spell"):
         from_hub(T5).start("a", **rule)
+
+
+@pytest.mark.slow
+def test_t5_can_choose_between_letters_that_share_a_first_byte(from_hub):
+    model, source = from_hub(T5), "translate English to German: The ferry"
+    for decoder in {}, {"best_first": 200}:
+        assert (
+            model.generate(source, regex="Die (Fähre|Führe)|Nein", **decoder)[0].text == "Die Fähre"
+        )
+    assert model.generate(source, json_schema={"enum": ["Müller", "Möller"]})[0].text[:2] == '"M'
+    assert model.generate(source, regex="ä|ö")[0].text in ("ä", "ö")
+
+
+def test_a_particle_that_is_cut_short_has_no_weight(tiny):
+    results = tiny.generate("a", 2, regex="b|cc", particles=200, num_return_sequences=9, seed=0)
+    assert {c.text for c in results} == {"b"}
+    whole = tiny.score(results[0].tokens, "a").logprob
+    assert results[0].notes["constraint_logprob"] == pytest.approx(whole, abs=0.5)
+    [result] = tiny.generate("a", 2, regex="cc", particles=3)
+    assert (result.finish_reason, result.notes["constraint_logprob"]) == ("length", -math.inf)
 
 
 def test_a_model_with_no_eos_is_refused(tmp_path):
