@@ -23,7 +23,7 @@ def load_exercise(file: Path, seed: int) -> Exercise:
             problem = "it does not set EXERCISE"
         elif not (problem := _flaw(exercise, seed)):
             return exercise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         problem = format_error(error)
     raise ValueError(f"{file} is not a usable exercise: {problem}")
 

@@ -179,6 +179,7 @@ def test_the_notebook_grades_with_what_it_carries_and_can_be_handed_in(built, tm
     ("source", "cause"),
     [
         (OWN.replace("EXERCISE =", "OTHER ="), "does not set EXERCISE"),
+        (OWN + "\nraise SystemExit(0)", "SystemExit"),
         (OWN.replace("(1, 2)\n", "(1, 2), 3\n"), "must yield tuples of (step, prompt,)"),
         (OWN.replace("(1, 2)\n", "range(2)\n"), "an input cannot be a range"),
         (OWN.replace("[-2]", "[-9]"), "its solution fails on ordinary inputs"),
