@@ -8,6 +8,7 @@ A decoder yields a record for each step. Each record becomes a frame, which is a
     tree.py       every hypothesis, as a tree      svg.py         draws that tree
     replays.py    puts it all into page.html       labels.py      tokens as text to display
     wording.py    each decoder's name and rules    arguments.py   errors for a wrong argument
+    particles.py  the frames of particles
 
 The matplotlib figures are in `minidecode.show.figures`.
 """

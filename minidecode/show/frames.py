@@ -1,7 +1,7 @@
 """A frame is one step, cut down to a small table. The page and the terminal show the same ones."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Frame:
     notes: Sequence[str] = ()
     parents: Sequence[Hypothesis] = ()  # those that the model was run on for this step
     links: Sequence[Hypothesis | None] = ()  # for each row, where a click on it leads
+    captions: Mapping[Hypothesis, str] = field(default_factory=dict)  # for nodes, if not scores
     word: Word | None = None
     landing: Landing | None = None
 
@@ -58,7 +59,8 @@ def effect(name: str, old: Array, new: Array, label: Callable[[int], str], noun:
     removed, left = (old > -np.inf) & (new == -np.inf), (new > -np.inf).sum()
     if count := removed.sum():
         what = f"{count:,} {noun}s" if count > 1 else f"1 {noun}"
-        note = f"{name} removed {what} ({before[removed].sum():.1%} of the mass) and left {left:,}."
+        mass = f"{before[removed].sum():.1%}".replace("100.0%", "over 99.9%")
+        note = f"{name} removed {what} ({mass} of the mass) and left {left:,}."
     else:
         note = f"{name} removed nothing."
     moves = [

@@ -10,7 +10,6 @@ from typing import Protocol, runtime_checkable
 
 from minidecode.decoders.hypothesis import Hypothesis
 from minidecode.loading.codec import Codec
-from minidecode.loading.text import is_loose_byte
 from minidecode.model import Model
 from minidecode.show.arguments import require
 from minidecode.step import Tokens
@@ -18,11 +17,6 @@ from minidecode.step import Tokens
 NEWLINE = "↵"
 MARKS = {" ": "␣", "\n": NEWLINE, "\t": "⇥"}
 SUMMARY_WIDTH = 28  # about how many characters of a hypothesis fit in a table
-
-# A byte-level vocabulary spells a printable byte as itself, and the others as U+0100 onwards.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-BYTES = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_OTHERS)}
 
 
 @runtime_checkable
@@ -163,8 +157,5 @@ class Labels:
             return visible(self.model.decode([token]))
         text, spelling = self.model.piece(token), self.model.tokenizer.id_to_token(token) or ""
         if "\ufffd" in text:  # part of a character: show its bytes
-            if is_loose_byte(self.model.tokenizer, token):
-                text = f"\\x{spelling[3:5].lower()}"
-            elif BYTES.keys() >= set(spelling):
-                text = bytes(BYTES[c] for c in spelling).decode(errors="backslashreplace")
+            text = self.model.token_bytes[token].decode(errors="backslashreplace")
         return visible(text or spelling or f"#{token}")

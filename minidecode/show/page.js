@@ -8,7 +8,7 @@ const nodes = all(".node:not(.greedy)");
 const ROW_KINDS = { "✓": "taken", "■": "ended", "✕": "out" };
 const COLUMN_KINDS = new Map([
   ...["after", "token", "output"].map((name) => [name, name]),
-  ...["p", "p model", "p final"].map((name) => [name, "probability"]),
+  ...["p", "p model", "p final", "share"].map((name) => [name, "probability"]),
   ["", "fate"],
 ]);
 const MARGIN = 12; // pixels between the edge of the view and what is scrolled into it
@@ -81,7 +81,7 @@ function updateTree({ treeStep, links }) {
 }
 
 // A candidate that was passed over has no node, so its row links to its parent.
-const hasOwnNode = (id) => Boolean(id && $(id).matches(".now, .traced .finished"));
+const hasOwnNode = (id) => Boolean(id && $(id).matches(".now, .finished"));
 
 function pathTo(node) {
   const path = [];

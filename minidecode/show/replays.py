@@ -11,7 +11,7 @@ from typing import Any
 
 from minidecode import saving
 from minidecode.decoders.hypothesis import Hypothesis, Record
-from minidecode.show import svg
+from minidecode.show import svg, wording
 from minidecode.show.arguments import require
 from minidecode.show.frames import Frame
 from minidecode.show.labels import (
@@ -24,8 +24,9 @@ from minidecode.show.labels import (
     shared_length,
     visible,
 )
+from minidecode.show.particles import ParticleFrames, has_particles
 from minidecode.show.results import Outcome, Output, outcome_of
-from minidecode.show.searches import SearchFrames, drops_unfinished, exceeds
+from minidecode.show.searches import SearchFrames, exceeds
 from minidecode.show.tree import Tree
 
 MAX_PREFIXES = 10_000
@@ -42,23 +43,28 @@ def replay_records(
     needed = "the records of a decoder, such as beam_search(...) or model.start(...).records"
     require(records, Iterable, needed, "For a model and a prompt, use show.replay")
     labels = Labels(model)
-    search, tree, frames, record = SearchFrames(labels), Tree(), [], None
+    search, tree, frames, record = SearchFrames(labels), Tree(), list[Frame](), None
+    particles = ParticleFrames(search)
     for record in records:
         require(record, Record, needed, "For a decoder that yields none, use show.Spy")
         tree.add(record)
-        require_room(tree.prefixes)
-        frames.append(search.frame(record, f"Step {tree.steps}"))
+        require_room(tree.size)
+        if has_particles(record):
+            frames += particles.frames(record, f"Step {tree.steps}")
+        else:
+            frames.append(search.frame(record, f"Step {tree.steps}"))
     if not record:
         raise ValueError("there are no records to replay: a decoder yields them only once")
-    notes, rival = [], None
-    if any(map(search.rescored, record.finished)):
-        notes.append(search.how_it_ranks)
-    if drops_unfinished(record):
-        notes.append(search.why_it_drops)
+    if has_particles(record):
+        outcome = outcome_of(record.finished, labels, [wording.DRAWING], score="log weight")
+    else:
+        notes = [search.how_it_ranks] if any(map(search.rescored, record.finished)) else []
+        outcome = outcome_of(record.finished, labels, notes + search.why_it_stops(record))
+    rival = None
     if greedy:
         require(greedy, Hypothesis, "one hypothesis as greedy, such as answer(greedy(...))[0]")
         rival = Output(labels.output(greedy), greedy, {"logprob": greedy.logprob}, "greedy")
-    return Replay(title, labels, tree, frames, outcome_of(record.finished, labels, notes), rival)
+    return Replay(title, labels, tree, frames, outcome, rival)
 
 
 def require_room(prefixes: int) -> None:
@@ -81,7 +87,7 @@ class Replay:
     greedy: Output | None = None  # what greedy decoding found, to draw beside a search
     details: Sequence[str] = ()  # the model and the settings, to put beside the title
     is_search: bool = True  # if not, the page shows the running text in place of the tree
-    reranking: str = ""  # the rule, if the results were reranked
+    remarks: Sequence[str] = ()  # what a drawing must say, such as a rule for reranking
     healed: str = ""  # what token healing took off the end of the prompt
     dropped_means: str = "pruned"  # the legend of ✕ in the tree
 
@@ -121,10 +127,7 @@ class Replay:
     def svg(self) -> str:
         """The finished tree, as a picture that stands alone."""
         title = readable(", ".join([self.title, *self.details]))
-        caption = [title, self._legend(), *self._special_tokens()]
-        if self.reranking:
-            caption.append(self.reranking)
-        return self._draw(caption)
+        return self._draw([title, *self._legend(), *self._special_tokens(), *self.remarks])
 
     def html(self) -> str:
         """The whole page. It needs no other file and no network."""
@@ -139,7 +142,7 @@ class Replay:
             prompt_lines=last(self.prompt, MAX_PROMPT).split(NEWLINE),
             healed=visible(self.healed),
             tree=self._draw() if self.is_search else None,
-            legend=self._legend(),
+            legend="   ".join(self._legend()),
             special_tokens=self._special_tokens(),
             speculates=any(word.accepted or word.rejected for word in words),
             steps=self.steps(),
@@ -202,11 +205,18 @@ class Replay:
         prompt, meanings = self.prompt, self.labels.special_tokens()
         return [meanings[label] for label in meanings if label in shown or label in prompt]
 
-    def _draw(self, caption: Sequence[str] = ()) -> str:
+    def _draw(self, footer: Sequence[str] = ()) -> str:
         greedy = self.greedy.hypothesis if self.greedy else None
-        return svg.draw(self.tree, self.labels, self.prompt, self.winner, greedy, caption)
+        captions = {self.tree.node(h): text for f in self.frames for h, text in f.captions.items()}
+        return svg.draw(self.tree, self.labels, self.prompt, self.winner, greedy, captions, footer)
 
-    def _legend(self) -> str:
+    def _legend(self) -> list[str]:
         backpointers = "   ◀ backpointers of the answer" if self.winner else ""
+        if any(frame.captions for frame in self.frames):
+            return [
+                f"✕ dropped, or a dead end   ■ finished{backpointers}",
+                "Under each token: how many particles drew it (×), their share of the weight "
+                "then, and any copies (→)",
+            ]
         marks = f"✕ {self.dropped_means}   ■ finished{backpointers}"
-        return f"{marks}   Under each token: the score so far"
+        return [f"{marks}   Under each token: the score so far"]

@@ -56,7 +56,7 @@ class Outcome:
 
 
 def outcome_of(
-    finished: Sequence[Hypothesis], labels: Labels, notes: Sequence[str] = ()
+    finished: Sequence[Hypothesis], labels: Labels, notes: Sequence[str] = (), score: str = "score"
 ) -> Outcome | None:
     """From a decoder's last record: samples if they are numbered as such, or else best first."""
     if not finished:
@@ -67,7 +67,7 @@ def outcome_of(
     for place, h in enumerate(finished, 1):
         numbers = {"logprob": h.logprob}
         if has_scores:
-            numbers["score"] = h.score
+            numbers[score] = h.score
         verdict = fate(place, len(finished), ranked)
         results.append(
             Output(labels.output(h), h, numbers, verdict, None if ranked else h.sequence)

@@ -18,12 +18,14 @@ from minidecode.show.arguments import require
 from minidecode.show.draws import DrawFrames
 from minidecode.show.frames import Frame
 from minidecode.show.labels import Labels, isolated, readable, visible
+from minidecode.show.particles import ParticleFrames, has_particles
 from minidecode.show.replays import Replay, require_room
 from minidecode.show.results import Outcome, Output, fate
-from minidecode.show.searches import SearchFrames, differ, drops_unfinished
+from minidecode.show.searches import SearchFrames, differ
 from minidecode.show.tree import Tree
 from minidecode.step import DeadEnd, Tokens
 
+MAX_DETAIL = 60
 WITHOUT_A_MODEL = (
     "For a toy table or a bare step, call a decoder yourself and pass its records to "
     "show.replay_records(records, model), or give it show.Spy(step, model) as its step"
@@ -51,7 +53,7 @@ def record_replay(run: Run) -> Callable[[], Replay]:
     def add(job: Job, record: Record) -> None:
         tree.add(record)
         if watcher.is_search:  # a user's own decoder may ask about any number of prefixes
-            require_room(tree.prefixes)
+            require_room(tree.size)
         frames.extend(watcher.frames(job, record))
 
     def finish() -> Replay:
@@ -60,7 +62,7 @@ def record_replay(run: Run) -> Callable[[], Replay]:
         for result in outcome.results:  # a sample that ended early was not dropped
             if result.hypothesis:
                 tree.node(result.hypothesis).kept_until = tree.steps
-        changed = [f"{name}={describe(run.settings[name])}" for name in run.settings.changed]
+        changed = [_detail(name, run.settings[name]) for name in run.settings.changed]
         return Replay(
             wording.title(run.settings),
             watcher.labels,
@@ -70,12 +72,18 @@ def record_replay(run: Run) -> Callable[[], Replay]:
             greedy=watcher.greedy_rival(),
             details=[run.codec.name, *changed],
             is_search=watcher.is_search,
-            reranking=wording.reranking_rule(run.settings),
+            remarks=watcher.remarks(),
             healed=run.starts[0].healed,
         )
 
     run.watchers.append(add)
     return finish
+
+
+def _detail(name: str, value: object) -> str:
+    """A setting, for the title. A long one, such as a schema, is cut."""
+    text = describe(value)
+    return f"{name}={text[:MAX_DETAIL]}{'…' if text[MAX_DETAIL:] else ''}"
 
 
 def explain(run: Run, file: TextIO | None = None) -> None:
@@ -112,30 +120,36 @@ class RunFrames:
         # A user's own decoder may be a search, and a tree suits it even if it is not.
         self.is_search = bool(settings.width or settings["decoder"])
         rules = wording.search_rules(settings)
-        self.search = SearchFrames(self.labels, self.log, settings.samples, *rules)
+        heuristic = bool(settings["heuristic"] or settings["decoder"])  # one may be in use
+        self.search = SearchFrames(
+            self.labels, self.log, settings.samples, *rules, settings.grammar, heuristic
+        )
+        self.particles = defaultdict[Job, ParticleFrames](lambda: ParticleFrames(self.search))
         self.draws = DrawFrames(run, self.labels)
         self.steps = Counter[Job]()
         self.finished: dict[Job, Sequence[Hypothesis]] = {}
-        self.stopped_early = False
+        self.why_it_stopped: list[str] = []
         self.choices: dict[Tokens, float] = {}  # the score of each, as a whole
 
     def frames(self, job: Job, record: Record) -> list[Frame]:
         frames: list[Frame] = []
         self.steps[job] += 1
         self.finished[job] = self.run.results_in(record)
-        self.stopped_early = drops_unfinished(record)
         if scores := self.log.choices:
             self.choices = {tokens: whole for tokens, (whole, _) in scores.items()}
             frames.append(choices.choices_frame(self.run, job))
-        if self.is_search:
-            step = f"Sample {job.first + 1}, step" if len(self.run.jobs) > 1 else "Step"
+        step = f"Sample {job.first + 1}, step" if len(self.run.jobs) > 1 else "Step"
+        if has_particles(record):
+            frames += self.particles[job].frames(record, f"{step} {self.steps[job]}")
+        elif self.is_search:
             frames.append(self.search.frame(record, f"{step} {self.steps[job]}"))
+            self.why_it_stopped = self.search.why_it_stops(record)
         else:
             frames += self.draws.frames(job, record)
         if self.steps.total() == 1 and (healed := self.run.starts[0].healed):
             note = (
                 f"Token healing took {isolated(visible(healed))} off the end of the prompt, "
-                "so the first token has to start with it."
+                "so the tokens have to start by writing it again."
             )
             frames[0] = replace(frames[0], notes=[note, *frames[0].notes])
         return frames
@@ -146,7 +160,9 @@ class RunFrames:
         several_samples = settings.samples and len(ranking) > 1
         ranked = bool(wording.reranking_rule(settings)) or not several_samples
         hypotheses = self._hypotheses_of(ranking)
-        rescored = self.is_search and any(self.search.rescored(h) for _, h in hypotheses)
+        # A particle's weight ranks nothing, and best_of and mbr replace the search's scores.
+        uses_scores = self.is_search and not (self.particles or any(map(settings.get, RERANKERS)))
+        rescored = uses_scores and any(self.search.rescored(h) for _, h in hypotheses)
         adjustments = self.search.adjustments_of([h for _, h in hypotheses])
 
         results = []
@@ -165,11 +181,21 @@ class RunFrames:
             verdict = fate(place, settings["num_return_sequences"], ranked)
             if place == 1 and not completion.notes.get("proved", True):
                 verdict = "✓ best found, not proved"
+            if self.search.is_cut_short(h):
+                verdict = f"✕ {verdict[2:]}, cut short" if ranked else "✕ cut short"
             number = sample if several_samples else None
             results.append(Output(completion.text, h, numbers, verdict, number))
         if not settings.samples:
             results += self._losing_choices(results)
         return Outcome(results, ranked, self._reasons(ranking, rescored))
+
+    def remarks(self) -> list[str]:
+        """What the tree alone would not tell of the results."""
+        settings, [ranking] = self.run.settings, self.run.rankings()
+        remarks = [wording.reranking_rule(settings), wording.DRAWING if self.particles else ""]
+        if settings.budget:
+            remarks += self.why_it_stopped
+        return [*filter(None, remarks), *self._cut_short(ranking)]
 
     def greedy_rival(self) -> Output | None:
         """What greedy decoding finds in place of a search, under the same limits and penalties."""
@@ -187,7 +213,8 @@ class RunFrames:
             [h] = answer(greedy.records)
         except DeadEnd:  # a search can get round a dead end, but greedy cannot
             return None
-        return Output(greedy.completions()[0].text, h, {"logprob": h.logprob}, "greedy")
+        verdict = "greedy, cut short" if self.search.is_cut_short(h) else "greedy"
+        return Output(greedy.completions()[0].text, h, {"logprob": h.logprob}, verdict)
 
     def _hypotheses_of(self, ranking: Sequence[Ranked]) -> list[tuple[int, Hypothesis]]:
         """For each result, its number as a sample and its hypothesis. Two samples may be equal."""
@@ -202,9 +229,11 @@ class RunFrames:
         settings, reasons = self.run.settings, []
         if self.choices:
             reasons.append(choices.rule(settings.samples))
+        if self.particles:
+            reasons.append(wording.DRAWING)
         if reranking := wording.reranking_rule(settings):
             reasons += [reranking, "score = " + " + ".join(ranking[0].terms)]
-            if self.is_search:
+            if self.is_search and not self.particles:
                 reasons.append("The steps of the search show the scores from before reranking.")
         elif len(ranking) > 1 and not settings.samples:
             best = max(each.completion.score for each in ranking)
@@ -212,11 +241,15 @@ class RunFrames:
                 reasons.append("Of the outputs that finished, the answer scores highest.")
         if rescored:
             reasons.append(self.search.how_it_ranks)
-        if self.is_search and self.stopped_early:
-            reasons.append(self.search.why_it_drops)
+        reasons += self.why_it_stopped + self._cut_short(ranking)
         if any(each.completion.finish_reason == "stop" for each in ranking):
             reasons.append("A stop string ends an output, and is then cut from its text.")
         return reasons
+
+    def _cut_short(self, ranking: Sequence[Ranked]) -> list[str]:
+        grammar = self.run.settings.grammar
+        all_ended = all(each.completion.finish_reason == "eos" for each in ranking)
+        return [wording.cut_short(grammar)] if grammar and not all_ended else []
 
     def _losing_choices(self, results: Sequence[Output]) -> list[Output]:
         written = {result.hypothesis.tokens for result in results if result.hypothesis}

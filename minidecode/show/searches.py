@@ -15,8 +15,10 @@ import numpy as np
 from minidecode.decoders.candidates import by_score
 from minidecode.decoders.hypothesis import Hypothesis, Record
 from minidecode.generation.log import Log
+from minidecode.show import wording
 from minidecode.show.frames import MOVES, Frame, largest, on_host, probability
 from minidecode.show.labels import Labels
+from minidecode.show.tree import goes_back
 from minidecode.step import Array, Tokens, log_softmax, logsumexp
 
 MAX_ROWS = 32
@@ -64,39 +66,93 @@ class SearchFrames:
         samples: bool = False,
         how_it_ranks: str = "",
         why_it_drops: str = "",
+        grammar: str = "",
+        heuristic: bool = True,
     ) -> None:
         self.labels, self.log, self.samples = labels, log or Log(), samples
         self.how_it_ranks = how_it_ranks or "The decoder ranks by more than the logprob."
-        self.why_it_drops = why_it_drops or "The decoder dropped hypotheses that had not finished."
+        self.order, self.why_it_drops = how_it_ranks, why_it_drops
+        self.grammar, self.heuristic = grammar, heuristic
+        # For each prefix that a search has visited and may go back to: the tokens tried after it.
+        self.tried: WeakKeyDictionary[Hypothesis, set[int]] = WeakKeyDictionary()
         # For each hypothesis: how much each adjustment has added to its total, over all its tokens.
         self.added: WeakKeyDictionary[Hypothesis, dict[str, float]] = WeakKeyDictionary()
 
     def frame(self, record: Record, heading: str) -> Frame:
-        children = by_score(record.children)[:MAX_ROWS]
-        misses = near_misses(record, tokens_after([h.prefix for h in record.children]))
+        children, parent = by_score(record.children)[:MAX_ROWS], record.parents[0]
+        taken = tokens_after([h.prefix for h in record.children])
+        if goes_back(record):
+            heading += f": visit {self._name(parent)}{' again' if parent in self.tried else ''}"
+            tried = self.tried.setdefault(parent, set())
+            tried.update(taken.get(parent.prefix, ()))
+            taken[parent.prefix] = tried
+        else:
+            heading += f": {len(record.live)} live, {len(record.finished)} finished"
+        misses = near_misses(record, taken)
         notes = self._read_log(record, misses)
+        fates = self._fates(record, children, misses)
 
+        worst = min(map(self.total, record.children), default=np.inf)
+        if goes_back(record):
+            notes += self._what_is_next(record)
+        elif any(map(self.rescored, children)) or any(
+            exceeds(self.total(h), worst) for h in misses
+        ):
+            notes.append(self.how_it_ranks)
+        notes += self.why_it_stops(record)
+        if "✕ outranked" in fates.values():
+            notes.append("An outranked hypothesis has ended, but enough others scored higher.")
+        notes += [f"{name}: {value}" for name, value in record.notes.items()]
+        return self.table(heading, record, fates, notes)
+
+    def why_it_stops(self, record: Record) -> list[str]:
+        """A note on the hypotheses that this step gave up, if there are any."""
+        if not goes_back(record):
+            note = self.why_it_drops or "The decoder dropped hypotheses that had not finished."
+            return [note] if drops_unfinished(record) else []
+        if record.notes["proved"]:
+            return [wording.proof(self.heuristic)]
+        return [] if record.live else [self.why_it_drops or f"The budget {wording.NOT_PROVED}"]
+
+    def is_cut_short(self, h: Hypothesis) -> bool:
+        """Under a grammar, only an output that ends by itself is a match."""
+        return bool(self.grammar) and h.finish_reason != "eos"
+
+    def ending(self, h: Hypothesis) -> str:
+        return "■ cut short" if self.is_cut_short(h) else "■ finished"
+
+    def _fates(
+        self, record: Record, children: Sequence[Hypothesis], misses: Sequence[Hypothesis]
+    ) -> dict[Hypothesis, str]:
+        live, left, missed = "✓ kept", "✕ dropped", "✕ passed over"
+        if goes_back(record) and record.live:
+            live, left, missed = "✓ next", "waiting", "not made"
         # A decoder may record a copy of a child, so go by its parent and its token.
-        kept = {(h.parent, h.token): "✓ kept" for h in record.live}
-        kept |= {(h.parent, h.token): "■ finished" for h in record.finished}
+        kept = {(h.parent, h.token): live for h in record.live}
+        kept |= {(h.parent, h.token): self.ending(h) for h in record.finished}
         fates = {
-            h: kept.get((h.parent, h.token), "✕ outranked" if h.finish_reason else "✕ dropped")
+            h: kept.get((h.parent, h.token), "✕ outranked" if h.finish_reason else left)
             for h in children
         }
         for miss in misses:
             bans = [name for name, added in self.added.get(miss, {}).items() if added == -np.inf]
-            fates[miss] = f"✕ {bans[0] if bans else 'passed over'}"
+            fates[miss] = f"✕ {bans[0]}" if bans else missed
+        return fates
 
-        worst = min(map(self.total, record.children), default=np.inf)
-        if any(map(self.rescored, children)) or any(exceeds(self.total(h), worst) for h in misses):
-            notes.append(self.how_it_ranks)
-        if drops_unfinished(record):
-            notes.append(self.why_it_drops)
-        if "✕ outranked" in fates.values():
-            notes.append("An outranked hypothesis has ended, but enough others scored higher.")
-        notes += [f"{name}: {value}" for name, value in record.notes.items()]
-        heading += f": {len(record.live)} live, {len(record.finished)} finished"
-        return self.table(heading, record, fates, notes)
+    def _what_is_next(self, record: Record) -> list[str]:
+        """For a search that goes back: its rule, and the next prefix if no row shows it."""
+        notes = [self.order] if self.order and record.live else []
+        for h in set(record.live) - set(record.children):
+            if h in self.tried:
+                notes.append(f"Next it goes back to {self._name(h)}, to make more children.")
+            else:
+                notes.append(
+                    f"Next is {self._name(h)}, which waited with a total of {h.score:z.2f}."
+                )
+        return notes
+
+    def _name(self, h: Hypothesis) -> str:
+        return self.labels.summaries([h.tokens])[h.tokens]
 
     def table(
         self, heading: str, record: Record, fates: Mapping[Hypothesis, str], notes: Sequence[str]

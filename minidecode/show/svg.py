@@ -1,7 +1,7 @@
 """Draw a tree as it stands at the end. The page hides the parts that are yet to come."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from itertools import accumulate
@@ -52,9 +52,13 @@ def draw(
     prompt: str,
     winner: Hypothesis | None,
     greedy: Hypothesis | None,
-    caption: Sequence[str] = (),
+    captions: Mapping[Node, str],
+    footer: Sequence[str] = (),
 ) -> str:
-    """The SVG's text. The path of the `winner` is marked, and that of `greedy` is drawn below."""
+    """The SVG's text. The path of the `winner` is marked, and that of `greedy` is drawn below.
+
+    Under a node's token is its score, unless it is in `captions`.
+    """
     rows, dropped = depth_first_rows(tree) or rows_of(tree), tree.dropped_at()
     parents = {node.parent for node in rows}
     traced = {tree.node(h) for h in winner.path()} if winner else set()
@@ -70,9 +74,11 @@ def draw(
             node = Node(f"greedy-{depth}", node, h.token, depth, 0, 0, h.logprob, finished)
             names[node], lane[node] = last(labels.token(h.token), 24), below
 
+    scores = {node: f"{node.score:.2f}" for node in names if node.score is not None} | {**captions}
     widths = [0] * (1 + max(node.depth for node in names))
     for node, name in names.items():
-        widths[node.depth] = max(widths[node.depth], round(CELL * max(width(name), 5)) + 14)
+        cells = max(width(name), 5, 0.8 * len(captions.get(node, "")))  # a caption is smaller
+        widths[node.depth] = max(widths[node.depth], round(CELL * cells) + 14)
     lefts = list(accumulate((w + GAP for w in widths), initial=MARGIN))
     tops = {node: MARGIN + round(PITCH * row) for node, row in (rows | lane).items()}
 
@@ -98,7 +104,7 @@ def draw(
         baseline = 24 if node.score is None else 17
         parts.append(f'<text x="{w // 2}" y="{baseline}">{escape(names[node])}</text>')
         if node.score is not None:
-            parts.append(f'<text class="score" x="{w // 2}" y="32">{node.score:.2f}</text>')
+            parts.append(f'<text class="score" x="{w // 2}" y="32">{scores[node]}</text>')
         if node.finished or (node in dropped and node not in parents):
             mark = "■" if node.finished else "✕"
             parts.append(f'<text class="mark" x="{w + 9}" y="24">{mark}</text>')
@@ -106,10 +112,10 @@ def draw(
 
     shapes = [shape(node) for node in sorted(names, key=traced.__contains__)]  # the winner on top
     bottom = max(tops.values()) + BOX + MARGIN
-    for line in caption:
+    for line in footer:
         shapes.append(f'<text class="caption" x="{MARGIN}" y="{bottom + 12}">{escape(line)}</text>')
         bottom += LINE
-    right = max([lefts[-1] - GAP // 4, *(2 * MARGIN + 8 * width(line) for line in caption)])
+    right = max([lefts[-1] - GAP // 4, *(2 * MARGIN + 8 * width(line) for line in footer)])
     style = files(__package__).joinpath("tree.css").read_text(encoding="utf-8")
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="tree traced" width="{right}" '

@@ -21,6 +21,11 @@ class Node:
     finished: bool = False
 
 
+def goes_back(record: Record) -> bool:
+    """Whether it is from a search that proves its answer. That drops no prefix until it ends."""
+    return "proved" in record.notes
+
+
 class Tree:
     """Give `add` each record, in order."""
 
@@ -30,7 +35,13 @@ class Tree:
         self.prompt: Tokens = ()
         self.steps = 0
         self.prefixes = 0  # how many the decoder gave to the step
+        self.waiting: set[Node] = set()  # made, and left for the search to come back to
         self._known: dict[Hypothesis, Node] = {}
+
+    @property
+    def size(self) -> int:
+        """How many prefixes it holds."""
+        return self.prefixes + len(self.waiting)
 
     def add(self, record: Record) -> None:
         self.prompt = record.parents[0].prompt
@@ -39,8 +50,10 @@ class Tree:
         for hypothesis in record.children:
             node = self.node(hypothesis)
             node.score, node.finished = hypothesis.score, bool(hypothesis.finish_reason)
+            if goes_back(record) and not node.finished:
+                self.waiting.add(node)
         for hypothesis in record.parents:
-            self.node(hypothesis)
+            self.waiting.discard(self.node(hypothesis))
         for hypothesis in (*record.live, *record.finished):
             self.node(hypothesis).kept_until = self.steps
 
@@ -57,6 +70,8 @@ class Tree:
 
     def dropped_at(self) -> dict[Node, int]:
         """The step at which a node lost its last live or finished descendant, if it did."""
+        for node in self.waiting:  # it is given up only when the search ends
+            node.kept_until = self.steps - 1
         for node in reversed(self.nodes.values()):
             assert node.parent
             node.parent.kept_until = max(node.parent.kept_until, node.kept_until)

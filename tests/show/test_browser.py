@@ -94,6 +94,19 @@ def test_clicking_a_sampled_token_shows_its_draw(visit):
     assert page.locator(".chip small").all_inner_texts() == [f"{w.bits:.1f}" for w in words]
 
 
+def test_particles_are_numbered_in_the_tree_and_their_shares_have_bars(visit):
+    recording = replay(particles=8, top_k=2)
+    page, (*_, last_step, final) = visit(recording.html()), recording.frames
+    page.locator("#slider").fill(str(len(recording.frames) - 2))
+    assert page.locator(".now .score").all_text_contents() != []
+    assert sorted(page.locator(".now .score").all_text_contents()) == sorted(
+        last_step.captions.values()
+    )
+    page.keyboard.press("ArrowRight")
+    assert page.inner_text("#heading") == "The final particles"
+    assert count(page, ".tree .row-number") == count(page, "td.probability") == len(final.rows)
+
+
 def test_guesses_are_ticked_or_struck_out(visit):
     recording = replay(30, draft=tiny_model(12, seed=1), do_sample=True)
     page, words = visit(recording.html()), [frame.word for frame in recording.frames]

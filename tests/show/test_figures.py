@@ -15,6 +15,7 @@ from minidecode.testing import Mismatch, assert_counts_match, tiny_model
 pytest.importorskip("matplotlib")
 
 from minidecode.show import figures
+from minidecode.show.figures.common import token_names
 
 
 def rendered(figure):
@@ -58,6 +59,37 @@ def test_attention_has_a_row_for_each_output_token_and_a_column_for_each_source_
     assert "".join(texts(panel.get_xticklabels())) == "␣Where␣is␣my␣father?<eom>"
     with pytest.raises(ValueError, match="give an output"):
         figures.attention(model, prompt)
+
+
+def test_attention_draws_the_mean_of_t5s_cross_attention(tiny_t5):
+    [output] = tiny_t5.generate("a b a", 4, min_new_tokens=4)
+    prefix = tiny_t5.encode("a b a")
+    weights = tiny_t5.checkpoint.cross_attention(prefix + output.tokens)
+    assert weights.shape == (2, 3, 4, len(prefix) - 1)  # the start token is no part of the source
+    for how, expected in [
+        ({}, weights.mean(axis=(0, 1))),
+        ({"layer": 1, "heads": [2]}, weights[1, 2]),
+        ({"heads": [0, 1]}, weights[:, :2].mean(axis=(0, 1))),
+    ]:
+        panel = rendered(figures.attention(tiny_t5, "a b a", output, **how))[0]
+        np.testing.assert_allclose(panel.images[0].get_array(), expected, atol=1e-6)
+    assert texts(panel.get_xticklabels()) == token_names(tiny_t5, prefix[:-1])
+    assert texts(panel.get_yticklabels()) == token_names(tiny_t5, output.tokens)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        figures.attention(tiny_t5, "a b a", output, layer=2)
+
+
+def test_the_other_figures_take_t5_or_say_why_not(tiny_t5):
+    [output] = tiny_t5.generate("a b", 4)
+    [panel] = rendered(figures.token_probabilities({"greedy": output}, tiny_t5))
+    assert np.log([bar.get_height() for bar in panel.patches]).sum() == pytest.approx(
+        output.logprob
+    )
+    logits = tiny_t5.step()([tiny_t5.encode("a b")])[0]
+    [panel] = rendered(figures.filtering(logits, {"all": lambda z: z}, tiny_t5))
+    assert texts(panel.get_yticklabels())[:1] == token_names(tiny_t5, output.tokens[:1])
+    with pytest.raises(ValueError, match="continues its prompt"):
+        figures.logit_lens(tiny_t5, "a b")
 
 
 def test_attention_has_a_panel_for_each_head_of_a_transformers_layer():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from minidecode import filters, load, show
+from minidecode.decoders.astar import a_star
 from minidecode.decoders.beam import beam_search
 from minidecode.decoders.greedy import greedy
 from minidecode.decoders.hypothesis import Stopping, answer
@@ -16,7 +17,7 @@ from minidecode.models.table import GARDEN_PATH as toy
 from minidecode.models.table import Table
 from minidecode.show.labels import output_label, width
 from minidecode.show.runs import record_replay
-from minidecode.show.wording import reranking_rule, search_rules
+from minidecode.show.wording import cut_short, reranking_rule, search_rules
 from minidecode.testing import tiny_model
 
 MODEL, PROMPT = tiny_model(12), "w1 w2 w3 w1 w2"
@@ -393,3 +394,64 @@ def test_an_adjustment_adds_nothing_to_an_impossible_choice():
     settings = fixed(w0=0.5, w3=0.5) | {"choices": [" w3", " w4"], "adjust": [quarter_three]}
     (first, *_), _, _ = watch(**settings)
     assert numbers(first, "+ quarter_three") == [-1.39, 0]
+
+
+def test_best_first_search_keeps_prefixes_waiting_and_visits_one_again():
+    words = {f"w{i}": (30 - i) / 294 for i in range(12)}
+    table = Table({"": words} | {word: {"x": 0.5, "y": 0.5} for word in words})
+    records = list(a_star(table, (), Stopping(5, table.eos), budget=100))
+    replay = show.replay_records(records, table)
+    first, second, *_ = replay.frames
+    assert [row[-1] for row in first.rows] == ["✓ next", *["waiting"] * 7, *["not made"] * 3]
+    assert f"Next is w1, which waited with a total of {np.log(29 / 294):.2f}." in second.notes
+    assert "Next it goes back to (prompt), to make more children." in replay.frames[8].notes
+    assert replay.frames[9].heading == "Step 10: visit (prompt) again"
+    assert [row[1] for row in replay.frames[9].rows] == ["w8", "w9", "w10", "w11"]
+    assert set(replay.tree.dropped_at().values()) == {len(records)}
+    assert "That is proved" in replay.outcome.notes[0]
+
+
+@pytest.mark.parametrize("more", [{}, {"heuristic": lambda prompt, output: 0.0}])
+def test_best_first_search_says_whether_it_is_proved_and_has_a_greedy_rival(more):
+    (first, *_, last), printed, _ = watch(best_first=500, min_new_tokens=2, **more)
+    assert [row[""] for row in last["rows"]] == ["✓ answer", "greedy"]
+    assert "That is proved" in last["notes"] and "budget" not in printed
+    assert ("heuristic" in first["notes"]) == ("heuristic" in last["notes"]) == bool(more)
+    (*_, last), _, _ = watch(best_first=20, min_new_tokens=2, **more)
+    assert last["rows"][0][""] == "✓ best found, not proved"
+    assert "budget of 20 prefixes ran out" in last["notes"]
+    svg = show.replay(MODEL, PROMPT, 8, best_first=20, min_new_tokens=2, **more).svg()
+    assert "Best-first search" in svg and "a better one may exist" in svg
+
+
+def test_waiting_prefixes_count_towards_the_limit_of_a_replay(monkeypatch):
+    monkeypatch.setattr("minidecode.show.replays.MAX_PREFIXES", 20)
+    with pytest.raises(ValueError, match="at most 20 prefixes"):
+        show.replay(MODEL, PROMPT, 8, best_first=10, min_new_tokens=8)
+
+
+@pytest.mark.parametrize("name", ["mbr", "best_of"])
+def test_reranked_beams_show_the_new_score_and_say_which_took_part(name):
+    (*_, last), _, run = watch(num_beams=4, length_penalty=1.0, **{name: 3})
+    scores = [completion.score for completion, _ in run.rankings()[0]]
+    assert numbers(last, "score") == pytest.approx(scores, abs=0.005)
+    assert "Only the best 3 of the 4 beams" in last["notes"] and "length" not in last["notes"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"do_sample": True}, {"num_beams": 2}, {"particles": 4}, {"best_first": 200}]
+)
+@pytest.mark.parametrize(
+    "grammar", [{"regex": "[ab]{6}"}, {"json_schema": {"enum": ["aaaa", "bbbb"]}}]
+)
+def test_an_output_that_was_cut_short_is_not_shown_as_a_match(byte_model, grammar, settings):
+    pytest.importorskip("llguidance")
+    [name] = grammar
+    steps, printed, _ = watch(byte_model, "c", max_new_tokens=3, **grammar, **settings)
+    assert f"{name} removed" in printed or f"✕ {name}" in fates(steps)
+    assert steps[-1]["rows"][0][""] == "✕ answer, cut short" and "■ finished" not in fates(steps)
+    svg = show.replay(byte_model, "c", 3, **grammar, **settings).svg()
+    assert all(cut_short(name) in text for text in (steps[-1]["notes"], printed, svg))
+    steps, printed, _ = watch(byte_model, "c", max_new_tokens=9, **grammar, **settings)
+    assert steps[-1]["rows"][0][""] == "✓ answer"
+    assert "cut short" not in printed

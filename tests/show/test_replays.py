@@ -1,5 +1,6 @@
 """The frames, the tree and the files. The page's behaviour is in test_browser.py."""
 
+import html
 import inspect
 import io
 import json
@@ -44,6 +45,10 @@ DECODERS = {
     "diverse": {"num_beams": 4, "num_beam_groups": 2},
     "stochastic beam": {"sampler": "stochastic-beam", "num_return_sequences": 3},
     "exact": {"exact_search": 200},
+    "best first": {"best_first": 200},
+    "particles": {"particles": 8, "top_k": 2},
+    "draws from particles": {"particles": 8, "top_k": 2, "num_return_sequences": 3},
+    "mbr over particles": {"particles": 8, "top_k": 2, "mbr": 3},
 }
 
 
@@ -109,6 +114,18 @@ def test_an_rnn_is_shown_with_the_answer_that_generate_gives(name, settings):
     assert f"<bdi>{message}&lt;bom&gt;</bdi>" in replay.html()
     for text in (replay.html(), replay.svg()):
         assert "&lt;bom&gt; marks where" in text and "&lt;eom&gt; is the token with which" in text
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"num_beams": 3}, {"do_sample": True, "num_return_sequences": 3}]
+)
+def test_t5_is_shown_with_the_answer_that_generate_gives(tiny_t5, settings):
+    replay = show.replay(tiny_t5, "a b", 5, seed=0, **settings)
+    results = tiny_t5.generate("a b", 5, seed=0, **settings)
+    assert [r.text for r in replay.outcome.results[: len(results)]] == [c.text for c in results]
+    assert drawn(replay.svg(), "winner") == traced(tiny_t5, results, settings)
+    start = Labels(tiny_t5).token(tiny_t5.bos[0])
+    assert f"{html.escape(start)} marks where" in replay.html()
 
 
 def test_the_cost_without_a_cache_is_the_length_of_every_prefix_asked():
