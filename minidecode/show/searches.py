@@ -75,6 +75,7 @@ class SearchFrames:
         self.grammar, self.heuristic = grammar, heuristic
         # For each prefix that a search has visited and may go back to: the tokens tried after it.
         self.tried: WeakKeyDictionary[Hypothesis, set[int]] = WeakKeyDictionary()
+        self.on_path: dict[Hypothesis, list[tuple[str, Array, Array]]] = {}  # see `_stages`
         # For each hypothesis: how much each adjustment has added to its total, over all its tokens.
         self.added: WeakKeyDictionary[Hypothesis, dict[str, float]] = WeakKeyDictionary()
 
@@ -213,17 +214,27 @@ class SearchFrames:
         for parent, logits in zip(record.parents, record.logits):
             for name, before, after in self._stages(parent, logits):
                 effects[name].add(parent, before, after)
-                for h in extensions[parent]:
-                    added = self.added_by(name, parent)
-                    if before[h.token] > -np.inf:  # unless an earlier adjustment banned it
-                        added += float(after[h.token] - before[h.token])
-                    self.added.setdefault(h, {})[name] = added
+                self._add(extensions[parent], name, before, after)
+        if goes_back(record):  # a depth-first search may make a child of any prefix on its path
+            ancestors = {h.parent for h in parent.path()}
+            self.on_path = {h: each for h, each in self.on_path.items() if h in ancestors}
+            for ancestor, stages in self.on_path.items():
+                for stage in stages:
+                    self._add(extensions[ancestor], *stage)
+            self.on_path[parent] = list(self._stages(parent, logits))
         is_first_step = not record.parents[0].parent
         return [
             effect.note(name, self.labels)
             for name, effect in effects.items()
             if effect.banned or effect.changed or is_first_step
         ]
+
+    def _add(self, children: set[Hypothesis], name: str, before: Array, after: Array) -> None:
+        for h in children:
+            added = self.added_by(name, h.parent or h)
+            if before[h.token] > -np.inf:  # unless an earlier adjustment banned it
+                added += float(after[h.token] - before[h.token])
+            self.added.setdefault(h, {})[name] = added
 
     def _stages(self, parent: Hypothesis, logits: Array) -> Iterator[tuple[str, Array, Array]]:
         """Each adjustment's name, and the parent's log-probabilities before and after it."""

@@ -455,3 +455,14 @@ def test_an_output_that_was_cut_short_is_not_shown_as_a_match(byte_model, gramma
     steps, printed, _ = watch(byte_model, "c", max_new_tokens=9, **grammar, **settings)
     assert steps[-1]["rows"][0][""] == "✓ answer"
     assert "cut short" not in printed
+
+
+@pytest.mark.parametrize("search", ["exact_search", "best_first"])
+def test_a_penalty_is_counted_when_a_search_goes_back(search):
+    bias = dict.fromkeys(range(1, 12), -0.5)
+    steps, _, _ = watch(logit_bias=bias, min_new_tokens=2, max_new_tokens=4, **{search: 200})
+    rows = [row for step in steps for row in step["rows"] if row.get("score")]
+    assert len(rows) > 10
+    for row in rows:
+        total = float(row["logprob"]) + float(row["+ logit_bias"])
+        assert total == pytest.approx(float(row["score"]), abs=0.011)
