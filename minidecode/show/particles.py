@@ -50,7 +50,7 @@ class ParticleFrames:
         rows, captions, total = [], {}, _log_weight(particles)
         for group in groups:
             h, weight = group[0], _log_weight(group)
-            share, count = math.exp(weight - total), copies[h.tokens]
+            share, count = _share(weight, total), copies[h.tokens]
             fate = self.search.ending(h) if h.finish_reason else "✓ kept"
             caption, factor = f"{len(group)}× {share:.0%}", ""
             # The last record holds the draws in place of the copies, which have all finished.
@@ -94,7 +94,7 @@ class ParticleFrames:
         groups, total = _groups(finished, self.labels.output), _log_weight(finished)
         draws = Counter(map(self.labels.output, record.finished))
         for group in groups:
-            text, share = self.labels.output(group[0]), math.exp(_log_weight(group) - total)
+            text, share = self.labels.output(group[0]), _share(_log_weight(group), total)
             fate = f"✓ drawn {draws[text]}×" if draws[text] else "✕ not drawn"
             if self.search.is_cut_short(group[0]):
                 fate = f"✕ {fate[2:]}, cut short"
@@ -117,8 +117,15 @@ def _log_weight(particles: Group) -> float:
     return float(np.logaddexp.reduce([particle.score for particle in particles]))
 
 
+def _share(log_weight: float, log_total: float) -> float:
+    """Every weight is 0 if every particle was cut short."""
+    return math.exp(log_weight - log_total) if log_weight > -math.inf else 0.0
+
+
 def _exp(log: float) -> str:
     """e ** log, as text. A weight may be too small for a float."""
+    if log == -math.inf:
+        return "0"
     value = Context(traps=[]).exp(Decimal(log))
     return f"{value:.3f}" if 0.01 <= value < 1000 else f"{value:.2e}"
 

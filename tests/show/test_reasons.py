@@ -466,3 +466,10 @@ def test_a_penalty_is_counted_when_a_search_goes_back(search):
     for row in rows:
         total = float(row["logprob"]) + float(row["+ logit_bias"])
         assert total == pytest.approx(float(row["score"]), abs=0.011)
+
+
+def test_particles_that_are_all_cut_short_have_no_weight(byte_model):
+    pytest.importorskip("llguidance")
+    steps, printed, _ = watch(byte_model, "c", max_new_tokens=2, regex="a{9}", particles=3)
+    assert [(row["weight"], row["share"]) for row in steps[1]["rows"]] == [("0", "0")]
+    assert "The mean weight is 0." in printed and "nan" not in printed
