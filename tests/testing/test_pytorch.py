@@ -165,6 +165,8 @@ def below_a_millionth(u: torch.Tensor):
 
 
 NUMPY, PYTHON, TORCH = np.random.default_rng(0), random.Random(0), torch.Generator()
+
+
 def read_through_numpy():
     noise = torch.empty(2)
     alias = noise.numpy()
