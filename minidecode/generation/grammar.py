@@ -122,6 +122,8 @@ def _refuse_unsound(part: dict[str, Any]) -> dict[str, Any]:
 
 def _reason(error: str) -> str:
     """llguidance's message, less its quotations from the grammar that we made."""
+    if "lookarounds not supported" in error:
+        return r"it has \b or \B, or a ^ or $ that is not at an end"
     lines = [line for line in error.splitlines() if line.startswith("error: ")]
     first = (lines or error.splitlines())[0]
     first = re.sub(r"^error: |^at \d+\(\d+\): ", "", first)
@@ -182,5 +184,7 @@ def _llguidance() -> Any:
     try:
         import llguidance
     except ModuleNotFoundError as error:
-        raise OSError('regex and json_schema need llguidance: pip install ".[grammar]"') from error
+        raise OSError(
+            'regex and json_schema need llguidance: pip install -e ".[grammar]"'
+        ) from error
     return llguidance

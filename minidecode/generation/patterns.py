@@ -1,25 +1,18 @@
 r"""Write a regular expression of Python's in the dialect of Rust's, which llguidance reads.
 
->>> print(in_rust_dialect(r'{"a": [&\s]{,2}}'))
-\{"a": [\&[\s\x1c-\x1f]]{0,2}\}
+>>> print(in_rust_dialect(r'{"a": [&x]{,2}}'))
+\{"a": [\&x]{0,2}\}
 """
 
 import re
+from functools import cache
 
 # The parts in which the two can differ: an escape, a class, a quantifier, or a brace that is text.
 PART = re.compile(
     r"(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|(?P<quantifier>[*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})\+?|[{}]"
 )
 PART_OF_A_CLASS = re.compile(r"(?s)\\.|[\[&~]|(?<=-)-")
-ESCAPES = {
-    r"\w": r"[\p{L}\p{N}_]",
-    r"\W": r"[^\p{L}\p{N}_]",
-    r"\s": r"[\s\x1c-\x1f]",
-    r"\S": r"[^\s\x1c-\x1f]",
-    r"\Z": r"\z",
-    r"\<": "<",
-    r"\>": ">",
-}
+ESCAPES = {r"\Z": r"\z", r"\<": "<", r"\>": ">"}
 
 
 def in_rust_dialect(pattern: str) -> str:
@@ -44,5 +37,16 @@ def _rewritten(part: re.Match[str]) -> str:
 
 
 def _escaped(part: re.Match[str]) -> str:
-    """A lone character here is text to Python, and an operator to Rust."""
-    return ESCAPES.get(part[0], part[0]) if len(part[0]) == 2 else "\\" + part[0]
+    text = part[0]
+    if len(text) == 1:  # it is text to Python, and an operator to Rust
+        return "\\" + text
+    if text[1] in "dswDSW":
+        return f"[{'^' if text.isupper() else ''}{_ranges_of(text.lower())}]"
+    return ESCAPES.get(text, text)
+
+
+@cache
+def _ranges_of(escape: str) -> str:
+    """The characters that Python matches with it. Rust has other rules, and another Unicode."""
+    runs = re.finditer(escape + "+", "".join(map(chr, range(0x110000))))
+    return "".join(rf"\U{run.start():08x}-\U{run.end() - 1:08x}" for run in runs)

@@ -118,6 +118,7 @@ def test_every_match_is_valid_for_jsonschema(tiny, schema):
         (r"\w\S", ["é!", "²a"], ["\u0301a", "a\x1c"]),
         (r'{"a": x{,2}}\<\Z', ['{"a": }<', '{"a": xx}<'], ['{"a": xxx}<']),
         ("a{2, 3}[x[^]{}", ["a{2, 3}[{}", "a{2, 3}^{}"], ["aax", "aax{}"]),
+        (r"\w|\d", ["7"], [c for c in "\U00011f50\U000105c0" if not c.isalnum()]),  # recent Unicode
         ("a/ | /b", ["a/ ", " /b"], ["a", "b"]),
         ({"type": "integer", "minimum": -3, "maximum": 12}, ["-3", "12"], ["13", "03", "-"]),
         ({"type": "number"}, ["2.5", "-1e3"], ["2.", ".5"]),
@@ -224,6 +225,7 @@ def test_a_result_that_is_cut_short_is_never_a_match(tiny):
         ({"regex": r"a[^\s\S]"}, "can spell no text"),
         ({"regex": "((a{99}){99}){99}"}, "regex cannot be enforced"),
         ({"regex": "[0-9]{1,2}+x"}, "possessive"),
+        ({"regex": r"\d\bx"}, "it has .b or"),
         ({"regex": ""}, "regex must be a string"),
         ({"regex": "a" * 200_000}, "100,000 characters"),
         ({"regex": "a", "stop": "a"}, "together"),
@@ -282,7 +284,7 @@ def test_a_model_with_no_eos_is_refused(tmp_path):
 
 def test_the_error_names_the_extra(tiny, monkeypatch):
     monkeypatch.setitem(sys.modules, "llguidance", None)
-    with pytest.raises(OSError, match=re.escape('pip install ".[grammar]"')):
+    with pytest.raises(OSError, match=re.escape('pip install -e ".[grammar]"')):
         tiny.generate("a", regex="a")
 
 
