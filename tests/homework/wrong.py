@@ -180,6 +180,7 @@ def t5(slip):
                 scores[i, j] += table[bucket(-ahead, 2 * half, most)]
             elif kind == "encoder" or slip == "always biased":
                 second = ahead < 0 if slip == "backwards" else ahead > 0
+                second |= ahead == 0 and slip == "not before"
                 scores[i, j] += table[half * second + bucket(abs(ahead), half, most)]
         return softmax(scores) @ v
 
@@ -307,6 +308,7 @@ WRONG = [
     ("t5_attention", ["masks the source"], t5("always causal")),
     ("t5_attention", ["adds a position bias in cross-attention"], t5("always biased")),
     ("t5_attention", ["gets the direction from a query to a key wrong"], t5("backwards")),
+    ("t5_attention", ["counts a token's own key as after it"], t5("not before")),
     ("t5_attention", ["puts the first query at position 0"], t5("from 0")),
     ("particle_weights", ["weighs by the probability of the token that was drawn"],
      weigher("token")),

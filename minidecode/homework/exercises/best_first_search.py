@@ -31,10 +31,11 @@ def best_first_search(
 
         priority = total + heuristic(prompt, output)         or the total, if `heuristic` is None
 
-    The heuristic estimates what the best way to finish would add to the total. It is never too
-    low, never above 0, and is 0 for a finished output. Again and again, take out the output with
-    the highest priority. If it is finished, it is the answer. If not, expand it: call `step` on its
-    prefix, and put in each output that is one token longer, unless its total is -inf.
+    The heuristic estimates what the best way to finish would add to the total. It lies between
+    that true amount and 0, and is 0 for a finished output. Again and again, take out the output
+    with the highest priority. If it is finished, it is the answer, and there always is one. If not,
+    expand it: call `step` on its prefix, and put in each output that is one token longer, unless
+    its total is -inf.
 
     Do no needless work: never give `step` an output that is finished, or whose priority is below
     the answer's total. Ties may be broken in any way.

@@ -26,7 +26,7 @@ def t5_attention(
 
         kind         the key is not after the query       the key is after the query
         "decoder"    table[bucket(distance, T)]           -inf
-        "encoder"    table[bucket(distance, T / 2)]       table[T / 2 + bucket(distance, T / 2)]
+        "encoder"    table[bucket(distance, T // 2)]      table[T // 2 + bucket(distance, T // 2)]
 
     Of n buckets, half hold one small distance each, and the rest grow wider and wider:
 
@@ -41,6 +41,12 @@ def t5_attention(
     [[0.1, 0.1, 0.1, 0.3, 0.4]]
     >>> t5_attention("cross", query, keys, np.eye(5), table, 7).round(2).tolist()
     [[0.2, 0.2, 0.2, 0.2, 0.2]]
+
+    In the encoder, the first of three queries takes the table's entries 0, 3 and 3:
+
+    >>> zeros, table = np.zeros((3, 3)), np.log([6.0, 1.0, 1.0, 2.0])
+    >>> t5_attention("encoder", zeros, zeros, np.eye(3), table, 7)[0].round(2).tolist()
+    [0.6, 0.2, 0.2]
     """
     bias = bias_for(kind, offsets(queries, keys), table, max_distance)
     return layers.attention(t5.unscaled(queries), keys, values, bias + mask(kind, queries, keys))
@@ -115,6 +121,12 @@ def with_offsets(change: Function) -> Function:
     return wrong
 
 
+def with_own_key_after(kind: str, q: Array, k: Array, v: Array, table: Array, most: int) -> Array:
+    if kind == "encoder":
+        table = np.concatenate([table[[len(table) // 2]], table[1:]])
+    return t5_attention(kind, q, k, v, table, most)
+
+
 EXERCISE = Exercise(
     t5_attention,
     aspects=[ordinary_inputs, edge_cases, numerical_range],
@@ -146,6 +158,11 @@ EXERCISE = Exercise(
             "In the encoder, which keys take their bias from the second half of the table?",
             with_offsets(lambda kind, offset: -offset if kind == "encoder" else offset),
             with_offsets(lambda kind, offset: -abs(offset)),
+        ),
+        Mistake(
+            "counts a token's own key as after it",
+            "In the encoder, which entry of the table is for a distance of 0?",
+            with_own_key_after,
         ),
         Mistake(
             "puts the first query at position 0",
