@@ -80,7 +80,7 @@ def reference_metrics(bleu_tokenizer: str) -> dict[str, Any]:
     try:
         from sacrebleu import BLEU, CHRF
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError('references need sacrebleu: pip install ".[bleu]"') from error
+        raise ModuleNotFoundError('references need sacrebleu: pip install -e ".[bleu]"') from error
     if bleu_tokenizer not in BLEU.TOKENIZERS:
         raise ValueError(f"the BLEU tokenizer must be one of {', '.join(BLEU.TOKENIZERS)}")
     try:

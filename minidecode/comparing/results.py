@@ -73,7 +73,7 @@ class Comparison:
             yield "Some methods gave more outputs than others, which lowers their distinct-n."
         has_bleu = any("bleu" in result.measures for result in self.results.values())
         if self.references and not has_bleu:
-            yield 'BLEU and chrF are left out, since they need sacrebleu: pip install ".[bleu]"'
+            yield 'BLEU and chrF are left out, since they need sacrebleu: pip install -e ".[bleu]"'
         if has_bleu and self.bleu_tokenizer == BLEU_TOKENIZER:
             yield "BLEU splits words at spaces: for Chinese or Japanese, name a BLEU tokenizer."
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from minidecode.step import Array
 
-INSTALL = 'pip install ".[cuda13]", or ".[cuda12]" for a driver that supports only CUDA 12'
+INSTALL = 'pip install -e ".[cuda13]", or ".[cuda12]" for a driver that supports only CUDA 12'
 # Threads share one cuBLAS handle, and a thread that waits for the device would spoil a recording.
 ONE_AT_A_TIME = threading.RLock()
 

@@ -247,7 +247,7 @@ def test_a_deleted_model_gives_back_its_memory(cupy, folder, fast):
 @pytest.mark.parametrize(
     ("installed", "missing", "advice"),
     [
-        ([], "cupy", r"CuPy: pip install \"\.\[cuda13\]"),
+        ([], "cupy", r"CuPy: pip install -e \"\.\[cuda13\]"),
         (["cupy-cuda13x"], "nvmath.bindings.cublas", "pip install nvmath-python$"),
         (["cupy-cuda11x"], "cupy", "pip uninstall cupy-cuda11x$"),
         (["cupy-cuda13x", "cupy-cuda12x"], "", "pip uninstall cupy-cuda12x cupy-cuda13x, and then"),

@@ -9,7 +9,7 @@ try:
     from matplotlib import pyplot
     from matplotlib.figure import Figure as Figure
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('figures need matplotlib: pip install ".[plot]"') from error
+    raise ModuleNotFoundError('figures need matplotlib: pip install -e ".[plot]"') from error
 
 BLUE, GREY, RED = "#14457f", "#c3cad4", "#b3261e"
 MAX_LABELS = 60  # more tokens than this along an axis are too small to read
