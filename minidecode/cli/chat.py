@@ -81,7 +81,7 @@ def chat(
             click.echo(f"Error: {error}", err=True)
             all_match = False
     if not all_match:
-        sys.exit(1)
+        click.get_current_context().exit(1)
 
 
 def _json_object(text: str) -> Variables:

@@ -34,11 +34,9 @@ class Grammar:
         """`source` is in llguidance's own language, and `name` is the setting that it came from."""
         llguidance, vocabulary = _llguidance(), _vocabulary(codec)
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        self.name, self.at_start = (
-            name,
-            llguidance.LLMatcher(vocabulary, source, log_level=0, limits=limits),
-        )
-        self.matcher, self.vocab_size = self.at_start.deep_copy(), codec.vocab_size
+        self.name, self.vocab_size = name, codec.vocab_size
+        self.at_start = llguidance.LLMatcher(vocabulary, source, log_level=0, limits=limits)
+        self.matcher = self.at_start.deep_copy()
         self.read: Tokens = ()  # the output that the matcher has read
 
     def __call__(self, scores: Array, hypotheses: Sequence[Hypothesis]) -> Array:
