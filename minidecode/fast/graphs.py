@@ -18,7 +18,7 @@ import numpy as np
 from minidecode.fast import cuda
 from minidecode.fast.storage import Storage
 from minidecode.fast.tree import Branch, TreeCache, by_head, by_sequence
-from minidecode.models.layers import causal_mask, grouped_query_attention
+from minidecode.models.layers import grouped_query_attention
 from minidecode.models.transformer import Transformer
 from minidecode.step import Array
 
@@ -72,7 +72,7 @@ class GraphCache(TreeCache):
             if len(branches[-1].path) > 256:
                 cuda.release()
             return
-        inputs = padded(branches, self.network.window)
+        inputs = padded(branches, self.network.mask)
         shape, graphs = inputs[-1].shape, self.storage.graphs
         with cuda.ONE_AT_A_TIME:
             if shape not in graphs:
@@ -102,7 +102,9 @@ class GraphCache(TreeCache):
         return self.network.lm_head(self.storage.hidden[list(slots)])
 
 
-def padded(branches: Sequence[Branch], window: int) -> tuple[Array, Array, Array]:
+def padded(
+    branches: Sequence[Branch], mask: Callable[[Array, int], Array]
+) -> tuple[Array, Array, Array]:
     """The tokens, positions and slots (3, B), the paths (B, S) and their masks (B, S).
 
     B and S are rounded up to powers of two. The extra rows repeat the last one. A short path is
@@ -116,7 +118,7 @@ def padded(branches: Sequence[Branch], window: int) -> tuple[Array, Array, Array
         [token], path = branches[min(row, len(branches) - 1)]
         ids[:, row] = token, len(path) - 1, path[-1]
         paths[row], paths[row, -len(path) :] = path[0], path
-        masks[row, -len(path) :] = causal_mask(ids[1, row : row + 1], len(path), window)[0]
+        masks[row, -len(path) :] = mask(ids[1, row : row + 1], len(path))[0]
     return ids, paths, masks
 
 

@@ -4,6 +4,7 @@ import gc
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import minidecode
 from minidecode import filters
 from minidecode.fast import cuda, graphs
 from minidecode.fast.tree import Branch
+from minidecode.models.layers import causal_mask
 from minidecode.step import softmax
 
 
@@ -175,7 +177,7 @@ def test_graphs_outlive_a_call(both):
 
 def test_padding_repeats_the_last_row_and_ends_each_path_at_the_last_column():
     branches = [Branch((7,), [4]), Branch((8,), list(range(70))), Branch((9,), [0, 5, 512])]
-    ids, paths, masks = graphs.padded(branches, window=2)
+    ids, paths, masks = graphs.padded(branches, partial(causal_mask, window=2))
     assert ids.tolist() == [[7, 8, 9, 9], [0, 69, 2, 2], [4, 69, 512, 512]]
     assert paths.shape == masks.shape == (4, 128)
     seen = [path[mask == 0].tolist() for path, mask in zip(paths, masks)]
