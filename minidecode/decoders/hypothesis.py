@@ -133,7 +133,7 @@ class Completion:
     finish_reason: str  # "eos", "stop", "length" or "context"
     score: float  # what it was ranked by
     notes: Mapping[str, float]  # what the decoder reports, such as an acceptance rate
-    healed: str = ""  # the end of the prompt that the first token writes again: see token healing
+    healed: str = ""  # the end of the prompt that the tokens write again: see token healing
 
 
 def require_positive(**counts: int) -> None:

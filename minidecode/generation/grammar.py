@@ -100,7 +100,7 @@ def _regex_rule(pattern: str, codec: Codec) -> str:
 def _schema_rule(schema: dict[str, Any], codec: Codec) -> str:
     text = json.dumps({**schema, "x-guidance": JSON_STYLE})
     json.loads(text, object_hook=_refuse_unsound)
-    if re.search('"type": [^:]*"object"', text) and b"{" not in _spellings(codec):
+    if re.search('"type": [^:]*"object"', text) and b"{" not in _usable_bytes(codec):
         raise ValueError(
             f"json_schema: {codec.name} cannot spell an object, since it has no braces"
         )
@@ -129,7 +129,7 @@ def _reason(error: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _spellings(codec: Codec) -> list[bytes]:
+def _usable_bytes(codec: Codec) -> list[bytes]:
     """The bytes of each token that a match may use, and no bytes for the rest."""
     return [b"" if i in codec.unmatchable else data for i, data in enumerate(codec.token_bytes)]
 
@@ -137,7 +137,7 @@ def _spellings(codec: Codec) -> list[bytes]:
 @lru_cache(maxsize=4)
 def _alphabet(codec: Codec) -> str:
     """The characters that the model can write, as a class of a regular expression."""
-    spellings = set(_spellings(codec))
+    spellings = set(_usable_bytes(codec))
     singles = {text for data in spellings if len(text := data.decode(errors="ignore")) == 1}
     if b"\x80" in spellings:  # it builds any character beyond ASCII from bytes
         known = "".join(rf"\x{code:02x}" for code in range(128) if bytes([code]) in spellings)
@@ -150,8 +150,8 @@ class _Speller:
 
     def __init__(self, codec: Codec) -> None:
         # llguidance needs a token for every byte. Those that the model lacks get ids past its own.
-        lacking = {bytes([byte]) for byte in range(256)}.difference(_spellings(codec))
-        self.codec, self.tokens = codec, _spellings(codec) + sorted(lacking)
+        lacking = {bytes([byte]) for byte in range(256)}.difference(_usable_bytes(codec))
+        self.codec, self.tokens = codec, _usable_bytes(codec) + sorted(lacking)
         self.eos_token_id, self.bos_token_id = codec.eos[0], None
         self.ids = {data: token for token, data in enumerate(self.tokens) if data}
         self.longest = max(map(len, self.tokens))
