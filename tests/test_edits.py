@@ -6,13 +6,14 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from checkpoints import write_t5
 from threadpoolctl import threadpool_limits
 
 import minidecode
 from minidecode import filters, step
-from minidecode.decoders import beam, greedy, sampling
+from minidecode.decoders import astar, beam, constraints, greedy, particles, sampling
 from minidecode.fast import threads, tree
-from minidecode.models import layers, llama
+from minidecode.models import layers, llama, t5
 from minidecode.models.rnn import classroom, gru
 
 LONG = tuple(np.random.default_rng(0).integers(258, size=210).tolist())
@@ -44,6 +45,20 @@ EDITS = {
         "[*enumerate(self.layers)][1:]",
     ),
     "a sharper softmax": (step.softmax, "np.exp(shifted(logits))", "np.exp(3 * shifted(logits))"),
+}
+
+T5_EDITS = {
+    "no source": (t5.cross_attention, "attention(q, k, v,", "attention(q, k, 0 * v,"),
+    "one bucket fewer": (t5.relative_position_bucket, "exact, distance,", "exact, distance // 2,"),
+    "no bias in the decoder": (
+        t5.PositionBias.__call__,
+        "buckets]",
+        "buckets] * self.bidirectional",
+    ),
+    "no encoder feed-forward": (t5.Encoder.forward, "x + feed_forward(x)", "x"),
+    "no decoder feed-forward": (t5.Decoder.decode, "x + feed_forward(x)", "x"),
+    "scaled scores": (t5.unscaled, "q * math.sqrt(q.shape[-1])", "q"),
+    "a window of 2": (layers.causal_mask, "distance < window", "distance < 2"),
 }
 
 
@@ -82,6 +97,16 @@ def same(first, second):
 def test_an_edit_to_the_network_does_the_same_with_and_without_fast(models, edit, name, work):
     before = run(models[0], work)
     edit(*EDITS[name])
+    default, plain = (run(model, work) for model in models)
+    assert same(default, plain) and not same(default, before)
+
+
+@pytest.mark.parametrize("work", ["beams", "samples", "several prompts"])
+@pytest.mark.parametrize("name", T5_EDITS)
+def test_an_edit_to_t5_does_the_same_with_and_without_fast(tmp_path, edit, name, work):
+    models = [minidecode.load(write_t5(tmp_path), fast=fast) for fast in (True, False)]
+    before = run(models[0], work)
+    edit(*T5_EDITS[name])
     default, plain = (run(model, work) for model in models)
     assert same(default, plain) and not same(default, before)
 
@@ -178,9 +203,13 @@ def test_the_other_functions_of_the_course_run_by_default(tiny, calls):
     functions = [greedy.greedy, sampling.sample, sampling.seeded, beam.beam_search]
     functions += [beam.cannot_improve, filters.temperature, filters.top_k, filters.is_among_best]
     functions += [tree.follow, tree.TreeCache.forward, gru.gru_step, classroom.decode]
+    functions += [constraints.constrain, particles.sequential_monte_carlo, particles.resample]
+    functions += [astar.a_star]
     seen = {function.__name__: calls(function) for function in functions}
     for settings in {}, {"temperature": 0.7, "top_k": 5}, {"num_beams": 2}:
         tiny.generate("ab", 3, **settings)
+    tiny.generate("ab", 3, particles=2, allowed_tokens=lambda prompt, output: [5, 6])
+    tiny.generate("ab", 3, best_first=5)
     minidecode.load("dialogue").generate("Hello", 3)
     assert [name for name in seen if not seen[name]] == []
 

@@ -171,7 +171,10 @@ class Decoder(Transformer):
     def forward(
         self, tokens: Array, positions: Array, attend: Attend, watch: Watch = ignore
     ) -> Array:
-        """The positions are not needed here, because they enter through `mask`."""
+        """For one source, under `--no-fast`. By default, fast/t5.py calls `decode` for many.
+
+        The positions are not needed here, because they enter through `mask`.
+        """
         return self.decode(tokens, attend, lambda layer, q: cross_attention(q, *self.memory[layer]))
 
     def decode(
